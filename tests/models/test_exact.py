@@ -176,6 +176,40 @@ def test_several_nuisance_covariates_agree_with_a_plain_count(seed):
     assert_follows(fit("exact", design_of(y, x, *z)).iloc[0], by_definition(*count_in_a_box(y, x, z)))
 
 
+@pytest.mark.parametrize("rate", [0.2, 0.5, 0.8])
+def test_a_count_with_five_binary_covariates_does_not_depend_on_their_coding(rate):
+    """The order and the coding decide which column halves the rows, and which is folded into T."""
+    rng = np.random.default_rng(int(10 * rate))
+    (x, *z), y = rng.integers(0, 2, (6, 70)), rng.random(70) < rate
+    plain = fit("exact", design_of(y, x, *z)).iloc[:1]
+    assert list(plain.status) == ["ok"]
+    for recoded in (
+        z[::-1],
+        [1 - z[2], z[4], z[0], 1 - z[3], z[1]],
+        [*z[:3], z[3] + z[4], z[3] - z[4] + z[0]],
+    ):
+        assert_same(fit("exact", design_of(y, x, *recoded)).iloc[:1], plain, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sum_that_could_move_far_is_still_held_fixed(seed):
+    """When the events lie at one end of a column, its sum has all its room on one side."""
+    rng = np.random.default_rng(seed)
+    x, z = rng.integers(0, 2, 36), rng.integers(0, [[2], [2 + 2 * seed]], (2, 36))
+    y = (np.argsort(np.argsort((-1) ** seed * z[1] + rng.logistic(size=36) / 2)) < 12).astype(int)
+    assert_follows(fit("exact", design_of(y, x, *z)).iloc[0], by_definition(*count_in_a_box(y, x, z)))
+
+
+def test_overflowing_counts_with_a_covariate_agree_with_a_convolution_of_hypergeometrics():
+    cells = np.array([[300, 280, 250, 330], [270, 300, 310, 290]])
+    total = np.ones(1)
+    for a, b, c, d in cells:
+        total = np.convolve(total, stats.hypergeom(a + b + c + d, a + b, a + c).pmf(range(600)))
+    values = np.flatnonzero(total)
+    design = design_of([1, 0] * 4, [1, 1, 0, 0] * 2, [0] * 4 + [1] * 4, weights=cells.ravel())
+    assert_follows(fit("exact", design).iloc[0], by_definition(values - 570.0, np.log(total[values])))
+
+
 @pytest.mark.parametrize("slope", [0, 1, 4, 100])
 def test_long_halves_agree_with_all_their_pairs(slope):
     rng = np.random.default_rng(slope)

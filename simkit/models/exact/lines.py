@@ -1,92 +1,118 @@
-"""Sort states into lines. Those on a line differ by copies of a group's row, and adding the group keeps
-them on it. So the hashing and the pruning are by line, and a new state gathers counts from its neighbours.
+"""Sort states into lines. Those on a line differ by copies of one row of nuisance values, and adding rows
+like that one keeps them on it. So the hashing and the pruning are by line, not by state.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from simkit.compiled import kernel
 from simkit.models.contract import Floats, Integers
-from simkit.models.exact.groups import (
-    GOLDEN,
-    SUMS,
-    TRIALS,
-    first_slot,
-)
-from simkit.models.lanes import (
-    WIDTH,
-    inline,
-    intrinsic,
-    routine,
-)
+from simkit.models.exact.groups import EVENTS, GOLDEN, STRATUM, SUMS, TRIALS, first_slot
+from simkit.models.lanes import inline, routine
 
-# Columns of a table of states: the range of T; the place of its counts; its line; and from HELD on, the
-# partial sums, of which the first counts events.
-LOW, HIGH, START, SIZE, LINE, HELD = range(6)
-# Columns of a table of lines: the fewest and most events that may be held after the group; the same among its
-# present states; how many those are; and from HELD on, the sums at zero events.
-FEWEST, MOST, FIRST, LAST, MEMBERS = range(5)
+# Columns of a table of states: the least T of a window; the place and number of the counts; the state's
+# line; and from HELD on, the partial sums, of which the first counts events.
+LOW, START, SIZE, LINE, HELD = range(5)
+# Columns of a table of lines: the fewest and most events that may be held after the step; the fewest among
+# its present states; where those end in the order of `by_line`; and from HELD on, the sums at zero events.
+FEWEST, MOST, FIRST, END = range(4)
 FAR = 2**62  # beyond any value of T
-_AHEAD = 16  # a line's states lie far apart, so they and their counts are fetched this many states early
+MOST_WORK = 4e9  # in additions of two counts, for a sweep from either end
+SLOW_WORK = 30.0  # what a count costs if it is a logarithm or in a sorted list
+MOVE_WORK = 30.0  # what it costs to add one state's counts to another's, apart from the counts
+STATE_WORK = 200.0  # what it costs to make a state, apart from its counts
 
-Layer = tuple[Integers, Integers, Floats]  # states, values of T (if sparse) and counts
+
+class Layer(NamedTuple):
+    """The states after some step, or room for them."""
+
+    states: Integers
+    values: Integers  # of T, beside the counts in sorted lists
+    counts: Floats
+
+
+class Tally(NamedTuple):
+    """How much of a layer's room is taken, and the work so far, which is infinite once a limit is passed."""
+
+    states: int
+    cells: int
+    work: float
+
+
+@kernel
+def find_bounds(groups: Integers, slacks: Integers) -> Integers:
+    """Give, after each group, rows (column, pivot, low, high): low <= sum - pivot * events <= high.
+
+    A state outside them cannot reach the observed sums. With the least or the greatest of the values still
+    to come as the pivot, each remaining row moves the expression in one direction only.
+    """
+    n_groups, n_sums = len(groups), len(slacks)
+    bounds = np.zeros((n_groups, 2 * n_sums - 1, 4), np.int64)
+    events = 0
+    for g in range(n_groups):
+        events += groups[g, EVENTS]
+        bounds[g, 0, 2] = bounds[g, 0, 3] = events
+    for g in range(n_groups - 2, -1, -1):
+        if groups[g, STRATUM] == groups[g + 1, STRATUM]:
+            bounds[g, 0, 2] = bounds[g + 1, 0, 2] - groups[g + 1, TRIALS]
+            bounds[g, 0, 3] = bounds[g + 1, 0, 3]
+    for j in range(1, n_sums):
+        observed = rest_trials = rest_sum = 0
+        for g in range(n_groups):
+            observed += groups[g, EVENTS] * groups[g, SUMS + j]
+        least = greatest = groups[-1, SUMS + j]
+        for g in range(n_groups - 1, -1, -1):
+            for side in range(2):
+                pivot = greatest if side else least
+                goal, rest = observed - pivot * events, rest_sum - pivot * rest_trials
+                bound = bounds[g, 2 * j - side]
+                bound[0], bound[1] = j, pivot
+                bound[2], bound[3] = goal - max(rest, 0) - slacks[j], goal - min(rest, 0) + slacks[j]
+            value = groups[g, SUMS + j]
+            least, greatest = min(least, value), max(greatest, value)
+            rest_trials, rest_sum = rest_trials + groups[g, TRIALS], rest_sum + groups[g, TRIALS] * value
+    return bounds
 
 
 @routine
 def find_lines(
-    states: Integers, run: Integers, bounds: Integers, lines: Integers, slots: np.ndarray
-) -> tuple[np.int64, float, float]:
-    """Note the line of each state that can go on. Count the lines, the moves and the cells to be added."""
-    found, n_moves, n_cells = np.int64(0), 0.0, 0.0
-    group, trials = run[0], run[0, TRIALS] + (run[1, TRIALS] if len(run) > 1 else 0)
+    states: Integers, group: Integers, trials: int, bounds: Integers, lines: Integers, slots: np.ndarray
+) -> np.int64:
+    """Note the line of each state that can go on after `trials` rows like the group's. Count the lines."""
+    found = np.int64(0)
     for s in range(len(states)):
         events, line = states[s, HELD], _look_up(states, s, group, lines, found, slots)
         if line == np.uint64(found):
             _prune(lines[line], group, bounds)
             found += 1
-        moves = min(events + trials, lines[line, MOST]) - max(events, lines[line, FEWEST]) + 1
-        states[s, LINE] = np.int64(line) if moves > 0 else -1
-        if moves > 0:
-            lines[line, MEMBERS] += 1
+        goes_on = min(events + trials, lines[line, MOST]) >= max(events, lines[line, FEWEST])
+        states[s, LINE] = np.int64(line) if goes_on else -1
+        if goes_on:
+            lines[line, END] += 1
             lines[line, FIRST] = min(lines[line, FIRST], events)
-            lines[line, LAST] = max(lines[line, LAST], events)
-            n_moves, n_cells = n_moves + moves, n_cells + moves * states[s, SIZE]
-    return found, n_moves, n_cells
+    return found
 
 
 @kernel
-def by_line(states: Integers, lines: Integers) -> np.ndarray:
-    """List the states line by line (a counting sort), with spare zeros for looking ahead."""
-    order, places, place = np.zeros(len(states) + 2 * _AHEAD, np.uint32), np.empty(len(lines), np.uint32), 0
+def by_line(states: Integers, lines: Integers) -> Integers:
+    """List the states line by line (a counting sort). Each line's END goes from its size to its end."""
+    order, place = np.empty(len(states), np.int64), 0
     for line in range(len(lines)):
-        places[line], place = place, place + lines[line, MEMBERS]
+        lines[line, END], place = place, place + lines[line, END]
     for s in range(len(states)):
         if states[s, LINE] >= 0:
-            order[places[np.uint64(states[s, LINE])]] = s
-            places[np.uint64(states[s, LINE])] += 1
+            order[lines[states[s, LINE], END]] = s
+            lines[states[s, LINE], END] += 1
     return order
 
 
 @inline
-def list_line(old: Layer, order: np.ndarray, line: Integers, x: int, along: Integers) -> None:
-    """List a line's states, which begin `order`, by events. T is as if none of the events had added x."""
-    states, counts, first, span = old[0], old[2], line[FIRST], line[LAST] - line[FIRST] + 1
-    for i in range(np.uint64(span if line[MEMBERS] < span else 0)):
-        along[LOW, i], along[HIGH, i], along[START, i], along[SIZE, i] = FAR, -FAR, WIDTH, 0
-    for member in range(line[MEMBERS]):
-        far, near = order[member + 2 * _AHEAD] * states.shape[1], states[order[member + _AHEAD], START]
-        _prefetch(states, np.int64(far))
-        _prefetch(states, np.int64(far) + HELD)
-        _prefetch(counts, near)
-        _prefetch(counts, near + WIDTH)
-        s, events = order[member], states[order[member], HELD]
-        at = np.uint64(events - first)
-        along[LOW, at], along[HIGH, at] = states[s, LOW] - events * x, states[s, HIGH] - events * x
-        along[START, at], along[SIZE, at] = states[s, START], states[s, SIZE]
+def put_state(state: Integers, line: Integers, group: Integers, events: int, start: int, size: int) -> None:
+    """Write the state of a line that holds this many events."""
+    state[START], state[SIZE] = start, size
+    for j in range(np.uint64(HELD), np.uint64(len(state))):
+        state[j] = line[j] + events * group[j + np.uint64(SUMS - HELD)]
 
 
 @inline
@@ -96,7 +122,7 @@ def _look_up(
     """Find a state's line, or else enter it in the `vacant` row."""
     new, key, events = np.uint64(vacant), np.uint64(0), states[np.uint64(s), HELD]
     for j in range(np.uint64(HELD), np.uint64(states.shape[1])):
-        lines[new, j] = at_zero = states[np.uint64(s), j] - events * group[j - np.uint64(HELD - SUMS)]
+        lines[new, j] = at_zero = states[np.uint64(s), j] - events * group[j + np.uint64(SUMS - HELD)]
         key = (key + np.uint64(at_zero)) * GOLDEN
     slot = np.uint64(first_slot(key, slots))
     while slots[slot] >= 0:
@@ -126,18 +152,4 @@ def _prune(line: Integers, group: Integers, bounds: Integers) -> None:
             fewest, most = max(fewest, low), min(most, high)
         else:
             most = most if (low <= 0) & (high >= 0) else -1
-    line[FEWEST], line[MOST], line[FIRST], line[LAST], line[MEMBERS] = fewest, most, FAR, -1, 0
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to bring an element, counted from the array's start, into the cache. Nothing is read."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        data = context.make_array(array)(context, builder, values[0]).data
-        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, to keep, as data
-
-    return types.void(array, types.int64), build
+    line[FEWEST], line[MOST], line[FIRST], line[END] = fewest, most, FAR, 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from simkit.compiled import kernel
 from simkit.models.contract import Codes, Design, Flags, Floats, Integers, Status
-from simkit.models.exact.distribution import count_in_place, count_outcomes
+from simkit.models.exact.counting import count_in_place, count_outcomes
 from simkit.models.exact.groups import TRIALS, arrange, merge_rows, to_lattice
 from simkit.models.exact.inference import infer
 from simkit.models.exact.sweep import make_room

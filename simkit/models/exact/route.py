@@ -1,0 +1,89 @@
+"""Lay out the groups so that the sweeps from both ends pass through few states."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from simkit.compiled import kernel
+from simkit.models.contract import Integers
+from simkit.models.exact.fold import folded
+from simkit.models.exact.forecast import Plan
+from simkit.models.exact.groups import STRATUM, SUMS, TRIALS, reordered, sorted_rows
+
+
+class Route(NamedTuple):
+    """The groups in the order of the sweeps."""
+
+    groups: Integers
+    quarters: tuple[int, int, int]  # where the first sweep turns, where the two meet, where the second turns
+    stride: int  # what a step of 1 in T has become in column X
+
+
+@kernel(inline="always")
+def plain_route(groups: Integers, split: int, stride: int) -> Route:
+    return Route(groups, (split, split, split), stride)
+
+
+@kernel
+def dense_route(groups: Integers, plan: Plan, column: int, stride: int) -> Route:
+    """Fold this `column` (if not 0) into X, and meet where a sum closes, near the middle of the rows."""
+    # Joining two halves pays if the states are many and their windows short.
+    meets = groups.shape[1] - SUMS > (2 if column else 3) and plan.window_work < 100
+    if column:
+        groups = folded(groups, column, stride)
+    split, seen, nearest = len(groups), 0, plan.n
+    for g in range(1, len(groups) if meets else 0):
+        seen += groups[g - 1, TRIALS]
+        closes = (
+            groups[g, STRATUM] != groups[g - 1, STRATUM] or groups[g, SUMS + 1] != groups[g - 1, SUMS + 1]
+        )
+        if closes and abs(2 * seen - plan.n) < nearest:
+            split, nearest = g, abs(2 * seen - plan.n)
+    route = plain_route(groups, split, stride)
+    return _quartered(route) if split < len(groups) else route
+
+
+@kernel
+def _quartered(route: Route) -> Route:
+    """Reorder the groups for dense sweeps from both ends.
+
+    One 0/1 column halves the rows, and another divides each half. A sweep tracks one more sum in its second
+    part than in its first, and spends nearly all its time there, so choose columns that make that part small.
+    """
+    groups, k = route.groups, route.groups.shape[1] - SUMS - 1
+    cells, binary = np.zeros((k, 2, k, 2)), np.full(k, groups[0, STRATUM] == groups[-1, STRATUM])
+    z = groups[:, SUMS + 1 :]
+    for g in range(len(groups)):
+        for i in range(k):
+            binary[i] &= 0 <= z[g, i] <= 1
+            for j in range(k):
+                cells[i, z[g, i] & 1, j, z[g, j] & 1] += groups[g, TRIALS]
+    least, halving, inner, work = math.inf, 0, np.zeros((k, 2), np.int64), np.empty((k, 2))
+    for i in range(k):
+        for side in range(2):
+            rows = math.inf
+            for cell in range(2 * k):
+                if (
+                    binary[i]
+                    and binary[cell // 2]
+                    and cell // 2 != i
+                    and cells[i, side, cell // 2, cell % 2] < rows
+                ):
+                    rows, inner[i, side] = cells[i, side, cell // 2, cell % 2], cell
+            if rows == 0:  # as with a factor's indicators, whose sums close soonest in the present order
+                return route
+            work[i, side] = (rows + 4) ** 2.5 * (cells[i, side, i, side] + 1) ** (k - 1.0)
+        if work[i, 0] + work[i, 1] < least:
+            least, halving = work[i, 0] + work[i, 1], i
+    if least == math.inf:
+        return route
+    quarters, turn, split, back_turn = np.empty((len(groups), 1), np.int64), 0, 0, 0
+    for g in range(len(groups)):
+        # The harder half goes first, so that a refusal comes soon.
+        cell, side = inner[halving, z[g, halving]], z[g, halving] ^ (work[halving, 1] > work[halving, 0])
+        quarters[g, 0] = 1 + side if z[g, cell // 2] == cell % 2 else 3 * side
+        turn, split = turn + (quarters[g, 0] < 1), split + (quarters[g, 0] < 2)
+        back_turn += quarters[g, 0] < 3
+    groups = reordered(groups, sorted_rows(quarters, np.int64(0)), groups.shape[1])
+    return Route(groups, (turn, split, back_turn), route.stride)
