@@ -192,7 +192,8 @@ def cholesky(A: Floats, k: int, L: Floats) -> float:
             pivot -= value * value
         if not pivot >= smallest:
             smallest = pivot
-        L[a, a] = 1.0 / math.sqrt(max(abs(pivot), _SMALLEST_PIVOT * scale))
+        pivot = max(abs(pivot), _SMALLEST_PIVOT * scale)
+        L[a, a] = math.sqrt(pivot) * (1.0 / pivot)  # so that neither slow operation waits for the other
     return smallest / scale
 
 
