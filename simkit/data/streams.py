@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from simkit.data.drawing import Drawing, Solved, correlate, from_scores, from_uniforms
-from simkit.language.distributions import Distribution
+from simkit.language.distributions import Distribution, standard_normal
 from simkit.models.contract import Floats
 from simkit.study.process import Column, Correlation, Process, Sampling, Variable, digest
 
@@ -115,7 +115,7 @@ class Candidates(Drawing):
         members = correlation.members
         if members[0] not in self._scores:
             stream = self._stream(members[0], self.process.copula_key(correlation))
-            scores = stream.standard_normal((shape[0], len(members), shape[1]))
+            scores = standard_normal(stream, (shape[0], len(members), shape[1]))
             correlate(scores, cholesky(correlation.matrix))
             self._scores |= {name: scores[:, place] for place, name in enumerate(members)}
         return self._scores

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from simkit.compiled import kernel
+from simkit.models.contract import Floats
+
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
@@ -47,6 +50,19 @@ class Distribution:
         if not self.valid(*parameters):
             return f"{call} is impossible: it needs {self.rule}."
         return f"{call} has next to no probability between lower={limits[0]:g} and upper={limits[1]:g}."
+
+
+def standard_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """Give what `rng.standard_normal` would. numba's build of the same algorithm is three times as fast."""
+    scores = np.empty(shape)
+    _fill_with_normals(rng, scores.reshape(-1))
+    return scores
+
+
+@kernel
+def _fill_with_normals(rng: np.random.Generator, scores: Floats) -> None:
+    for i in range(len(scores)):
+        scores[i] = rng.standard_normal()
 
 
 def _positive(value: Any) -> Any:
@@ -103,7 +119,7 @@ DISTRIBUTIONS = {
         "a finite mean and an sd of 0 or more",
         _location_and_spread,
         (0, 1),
-        lambda rng, shape, mean, sd: _shifted(mean, sd, rng.standard_normal(shape)),
+        lambda rng, shape, mean, sd: _shifted(mean, sd, standard_normal(rng, shape)),
         lambda u, mean, sd: mean + sd * special.ndtri(u),
         cdf=lambda x, mean, sd: special.ndtr(np.divide(x - mean, sd)),
         from_score=lambda z, mean, sd: mean + sd * z,
@@ -113,7 +129,7 @@ DISTRIBUTIONS = {
         "a finite meanlog and an sdlog of 0 or more",
         _location_and_spread,
         (0, 1),
-        lambda rng, shape, mean, sd: np.exp(_shifted(mean, sd, rng.standard_normal(shape))),
+        lambda rng, shape, mean, sd: np.exp(_shifted(mean, sd, standard_normal(rng, shape))),
         lambda u, mean, sd: np.exp(mean + sd * special.ndtri(u)),
         cdf=lambda x, mean, sd: special.ndtr((np.log(np.maximum(x, 0)) - mean) / sd),
         from_score=lambda z, mean, sd: np.exp(mean + sd * z),

@@ -20,6 +20,7 @@ from simkit.models.newton import Curvature, Maxima, examine, maximise
 
 _TRIAL_ITERATIONS = 14  # nearly every finite fit needs fewer
 _WELL_CONDITIONED = 1e-9
+_MOST_EXPLAINED = 0.7  # share of the outcome's variance; near 1, the discriminant function has no limit
 
 
 class Trial(NamedTuple):
@@ -90,10 +91,7 @@ def trial_of(design: Design) -> Trial:
         if not basis.binary.all():
             basis = basis._replace(rows=basis.rows * basis.binary)
         every = np.arange(len(basis.rows))
-        # The first Newton step from equal risks is a least-squares fit, which the basis already holds.
-        risk = smoothed_risk(basis)[:, None]
-        step = (basis.projections[:, 2] - risk * basis.projections[:, 0]) / (risk * (1 - risk))
-        maxima = maximise(LOGISTIC, basis, every, logistic_start(basis) + step, _TRIAL_ITERATIONS)
+        maxima = maximise(LOGISTIC, basis, every, _discriminant_start(basis), _TRIAL_ITERATIONS)
         curvature = examine(LOGISTIC, basis, every, maxima.beta)
         moves, rows = np.empty(len(every)), aligned(2, basis.y.shape[1])
         rows[0] = 0
@@ -117,6 +115,15 @@ def smoothed_risk(basis: Basis) -> Floats:
 def logistic_start(basis: Basis) -> Floats:
     """Give every row about the same risk."""
     return flat_start(basis, logit(smoothed_risk(basis)))
+
+
+def _discriminant_start(basis: Basis) -> Floats:
+    """Give the linear discriminant function, which rescales the least-squares fit that the basis holds."""
+    risk = smoothed_risk(basis)
+    slopes, variance = basis.projections[:, 2] - risk[:, None] * basis.projections[:, 0], risk * (1 - risk)
+    explained = np.minimum(np.cumsum(slopes**2, axis=1)[:, -1] / variance, _MOST_EXPLAINED)
+    within = variance * (1 - explained)
+    return flat_start(basis, logit(risk) - explained * (0.5 - risk) / within) + slopes / within[:, None]
 
 
 def _cone_rows(basis: Basis, which: Integers, log_link: bool) -> Floats:
