@@ -50,7 +50,8 @@ def forecast(groups: Integers, slacks: Integers, tie: int) -> Plan:
         on_lattice &= slacks[j] == 0
     logs, width = log_count > _LARGEST_LOG, 1 + rarer * (greatest - least) / 2
     log_half = min(log_vectors / 2, (log_count + largest) / 2, _log_choose(n / 2, min(rarer, n / 4)) + 1)
-    window_work = width / 2 * (SLOW_WORK if logs else 1.0)
+    # In a 2x2 table the first group's events fix T, so its windows hold one count.
+    window_work = (width / 2 if len(groups) > 2 else 1.0) * (SLOW_WORK if logs else 1.0)
     dense_work = min(log_states, log_vectors, log_count) + math.log(len(groups) * window_work)
     sparse_work = min(log_half, log_states + math.log(width)) + math.log(400.0)
     return Plan(n, rarer, middle, logs, window_work, dense_work if on_lattice else math.inf, sparse_work)
