@@ -170,26 +170,6 @@ def risk_column(name: str) -> str:
     return f"(risk of {name})"
 
 
-def from_scores(distribution: Distribution, scores: Floats, arguments: Sequence[Any]) -> Any:
-    """Turn standard normal scores into draws, in the same order."""
-    from scipy.special import ndtr
-
-    parameters, limits = distribution.split(arguments)
-    if distribution.from_score and not limits:
-        return distribution.from_score(scores, *parameters)
-    return from_uniforms(distribution, ndtr(scores), arguments)
-
-
-def from_uniforms(distribution: Distribution, uniforms: Floats, arguments: Sequence[Any]) -> Any:
-    """Turn uniform numbers into draws, in the same order."""
-    parameters, limits = distribution.split(arguments)
-    if not (limits and distribution.cdf):
-        uniforms = np.broadcast_to(uniforms, np.broadcast_shapes(uniforms.shape, *map(np.shape, parameters)))
-        return distribution.quantile(uniforms, *parameters)
-    low, high = (distribution.cdf(limit, *parameters) for limit in limits)
-    return np.clip(distribution.quantile(low + (high - low) * uniforms, *parameters), *limits)
-
-
 @kernel
 def correlate(scores: Floats, root: Floats) -> None:
     """Multiply scores (R, k, N) by a Cholesky factor, in place. BLAS's bits would vary with the shape."""

@@ -13,7 +13,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from simkit.data.base_rows import base_rows
-from simkit.data.drawing import Drawing, Solved, correlate, from_scores
+from simkit.data.drawing import Drawing, Solved, correlate
+from simkit.data.inversion import from_scores
 from simkit.data.streams import cholesky
 from simkit.language.batch import Batch, constant_column
 from simkit.language.distributions import DISTRIBUTIONS, Distribution

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from simkit.data.drawing import Drawing, Solved, correlate, from_scores, from_uniforms
+from simkit.data.drawing import Drawing, Solved, correlate
+from simkit.data.inversion import from_scores, from_uniforms
 from simkit.language.distributions import Distribution, standard_normal
 from simkit.models.contract import Floats
 from simkit.study.process import Column, Correlation, Process, Sampling, Variable, digest

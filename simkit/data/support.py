@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.data.drawing import from_scores
+from simkit.data.inversion import from_scores
 from simkit.data.layouts import population_key
 from simkit.data.memory import remembered
 from simkit.data.population import Draw, Population
