@@ -5,8 +5,18 @@ import numpy as np
 from simkit.models.algebra import combine, cross_products
 from simkit.models.basis import Basis, basis_of
 from simkit.models.categories import category_weights, check_size
-from simkit.models.concave import Cone, Problem, Remainder, find_limit, fit_concave, pin_flat_part
-from simkit.models.contract import Design, Estimates, Flags, Floats, Integers, Model, Request, Settings
+from simkit.models.concave import Cone, Limit, Problem, Remainder, find_limit, fit_concave, pin_flat_part
+from simkit.models.contract import (
+    Design,
+    Estimates,
+    Flags,
+    Floats,
+    Integers,
+    Model,
+    Request,
+    Separation,
+    Settings,
+)
 from simkit.models.lanes import (
     WIDTH,
     entry,
@@ -22,6 +32,8 @@ from simkit.models.lanes import (
     total,
 )
 from simkit.models.newton import Likelihood, Sample, Work
+
+_GLIMPSE = 6  # rows for each coefficient, which usually suffice to rule out separation
 
 
 def fit_multinomial(design: Design, settings: Settings, request: Request) -> Estimates:
@@ -43,15 +55,37 @@ def fit_multinomial(design: Design, settings: Settings, request: Request) -> Est
         identified=np.tile(basis.identified, equations),
         mean=np.zeros(R),
     )
-    size = K * design.categories * basis.y.shape[1]
-    problem = Problem(basis, lambda which: _cone(basis, design.categories, which), size)
+    problem = _problem(basis, design.categories)
     terms = multinomial_terms(design.terms, design.categories)
-    return fit_concave(MULTINOMIAL, problem, find_limit(problem), start, terms, settings, request)
+    return fit_concave(
+        MULTINOMIAL, problem, _limit(problem, design.categories), start, terms, settings, request
+    )
 
 
 def multinomial_terms(terms: tuple[str, ...], categories: int) -> tuple[str, ...]:
     """Report every column for every category but the reference."""
     return tuple(f"{category}:{term}" for category in range(1, categories) for term in terms)
+
+
+def _problem(basis: Basis, categories: int) -> Problem:
+    size = basis.to_terms.shape[2] * categories * basis.y.shape[1]
+    return Problem(basis, lambda which: _cone(basis, categories, which), size)
+
+
+def _limit(problem: Problem, categories: int) -> Limit:
+    """Find what runs off. If the first rows alone pin every coefficient down, the rest need no search."""
+    basis, (R, _, K), N = problem.basis, problem.basis.to_terms.shape, problem.basis.y.shape[1]
+    if 2 * (few := _GLIMPSE * K) > N:
+        return find_limit(problem)
+    first_rows = basis._replace(X=basis.X[:, :, :few], y=basis.y[:, :few], weights=basis.weights[:, :few])
+    glimpse = find_limit(_problem(first_rows, categories))
+    unsettled = (glimpse.separation != Separation.NONE) | glimpse.basis.extra[:, : K * K].any(axis=1)
+    extra = np.concatenate([np.zeros((R, K * K)), np.ones((R, categories * N))], axis=1)
+    if len(which := np.flatnonzero(unsettled)):
+        whole = find_limit(problem, which)
+        extra[which], glimpse.signs[which] = whole.basis.extra, whole.signs
+        glimpse.separation[which] = whole.separation
+    return glimpse._replace(basis=basis._replace(extra=extra))
 
 
 def _cone(basis: Basis, categories: int, which: Integers) -> Cone:

@@ -91,6 +91,18 @@ def test_an_empty_multinomial_category_leaves_the_others_alone():
     assert_same(gaps.iloc[[0, 1, 4, 5]].set_axis(plain.index), plain)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_multinomial_sample_has_the_same_fates_in_any_order(seed):
+    """The first rows alone may be separated, lack a column, or settle everything."""
+    rng = np.random.default_rng(seed)
+    x, rare, y = rng.normal(size=300), rng.random(300) < 0.2, rng.integers(0, 3, 300)
+    y[rare & (y == 2) & (seed % 2 == 1)] = 0
+    table = fit("multinomial", design_of(y, x, rare, categories=3))
+    assert list(table.status) == ["ok"] * 5 + ["infinite" if seed % 2 else "ok"]
+    for order in (np.argsort(y), np.argsort(rare), np.argsort(~rare)):
+        assert_same(fit("multinomial", design_of(y[order], x[order], rare[order], categories=3)), table)
+
+
 def test_a_population_gives_its_own_coefficients():
     x = np.linspace(1900, 2000, 5)
     y, column, offset = np.repeat([0, 1, 2], 5), np.tile(x, 3), np.sin(x)
