@@ -13,12 +13,25 @@ from simkit.errors import SimkitError
 from simkit.models.algebra import combine, cross_products
 from simkit.models.concave import fit_concave, pin_flat_part
 from simkit.models.contract import Design, Estimates, Floats, Model, Request, Settings
-from simkit.models.lanes import entry, routine
+from simkit.models.lanes import (
+    WIDTH,
+    entry,
+    exp,
+    fma,
+    if_above,
+    load,
+    log,
+    magnitude,
+    routine,
+    spread,
+    store,
+    total,
+)
 from simkit.models.newton import Likelihood, Sample, Work
 from simkit.models.strata import slope_terms, stratified_limit, stratified_problem
 
 # Rows of scratch. The information is X' diag(SPREAD) X plus, for each stratum, a matrix of low rank.
-_ETA, _SPREAD, _RESIDUAL, _WEIGHT, _RISK, _SAFETY, _REAL, _IMAGINARY, _PART = range(9)
+_ETA, _SPREAD, _RESIDUAL, _WEIGHT, _OWN, _RISK, _SAFETY, _REAL, _IMAGINARY, _PART = range(10)
 
 
 def fit_conditional(design: Design, settings: Settings, request: Request) -> Estimates:
@@ -76,54 +89,65 @@ def _one_of_many(sample: Sample, work: Work, start: int, end: int, sign: float) 
     for i in range(start, end):
         rows[_RISK, i] = rows[_WEIGHT, i] * math.exp(min(sign * rows[_ETA, i] - largest, 0.0))
         rest += rows[_RISK, i] if i != single else 0.0
-    total = rest + rows[_RISK, single]
+    mass = rest + rows[_RISK, single]
     # Measuring x from the single row's keeps a nearly certain outcome's information from cancelling away.
     mean, change, low_rank = work.spare[1, 0], work.spare[2, 0], work.spare[0]
     for a in range(sample.parameters):
         mean[a] = 0.0
     for i in range(start, end):
-        share = rows[_RISK, i] / total
-        rows[_RESIDUAL, i] = sign * (rest / total if i == single else -share)
+        share = rows[_RISK, i] / mass
+        rows[_RESIDUAL, i] = sign * (rest / mass if i == single else -share)
         for a in range(sample.parameters if i != single else 0):
             change[a] = sample.X[a, i] - sample.X[a, single]
             mean[a] += share * change[a]
             for b in range(a + 1):
                 low_rank[a, b] += share * change[a] * change[b]
     _add_product(low_rank, sample.parameters, -1.0, mean, mean)
-    return sign * rows[_ETA, single] - largest - math.log(total)
+    return sign * rows[_ETA, single] - largest - math.log(mass)
 
 
 @routine
 def _tilt(
     sample: Sample, rows: Floats, start: int, end: int, events: float, others: float
 ) -> tuple[float, float]:
-    """Solve for the intercept and set the risks. Give the log-likelihood and the total's variance."""
-    low, high = math.inf, -math.inf
+    """Solve for the intercept and set the risks. Give the log-likelihood and the total's variance.
+
+    From here on a stratum is read in whole vectors, in which its neighbours' rows have an _OWN weight of 0.
+    """
+    low, high, first = math.inf, -math.inf, start & -WIDTH
+    store(rows, (_OWN, first), spread(0.0))
+    store(rows, (_OWN, (end - 1) & -WIDTH), spread(0.0))
     for i in range(start, end):
+        rows[_OWN, i] = rows[_WEIGHT, i]
         if rows[_WEIGHT, i]:
             low, high = min(low, -rows[_ETA, i]), max(high, -rows[_ETA, i])
     low, high = low + math.log(events / others), high + math.log(events / others)
     intercept, variance = (low + high) / 2, 0.0
     for attempt in range(200):
-        short = excess = variance = 0.0
-        for i in range(start, end):
-            eta, weight = rows[_ETA, i] + intercept, rows[_WEIGHT, i]
-            odds = math.exp(-min(abs(eta), 700.0))
-            larger = 1 / (1 + odds)
-            risk, safety = (larger, odds * larger) if eta > 0 else (odds * larger, larger)
-            rows[_RISK, i], rows[_SAFETY, i] = risk, safety
-            short, excess = short + weight * sample.y[i] * safety, excess + weight * (1 - sample.y[i]) * risk
-            variance += weight * risk * safety
-        step = (short - excess) / variance
+        residuals = variances = spread(0.0)
+        for i in range(first, end, WIDTH):
+            eta, weight = load(rows, (_ETA, i)) + intercept, load(rows, (_OWN, i))
+            odds = exp(0.0 - magnitude(eta))
+            larger = 1.0 / (1.0 + odds)
+            risk = if_above(weight, 0.0, if_above(eta, 0.0, larger, odds * larger), 0.0)
+            safety = if_above(weight, 0.0, if_above(eta, 0.0, odds * larger, larger), 1.0)
+            store(rows, (_RISK, i), risk)
+            store(rows, (_SAFETY, i), safety)
+            residuals = fma(weight, if_above(load(sample.y, i), 0.5, safety, 0.0 - risk), residuals)
+            variances = fma(weight * risk, safety, variances)
+        variance = total(variances)
+        step = total(residuals) / variance
         low, high = (intercept, high) if step > 0 else (low, intercept)
         if not (abs(step) > 1e-12 and high - low > 1e-15 * abs(intercept)) or attempt == 199:
             break
         intercept = intercept + step if low < intercept + step < high else (low + high) / 2
-    value = 0.0
-    for i in range(start, end):
-        margin = (2 * sample.y[i] - 1) * (rows[_ETA, i] + intercept)
-        value += rows[_WEIGHT, i] * (min(margin, 0.0) + math.log(max(rows[_RISK, i], rows[_SAFETY, i])))
-    return value, variance
+    value = spread(0.0)
+    for i in range(first, end, WIDTH):
+        margin = fma(load(sample.y, i), 2.0, -1.0) * (load(rows, (_ETA, i)) + intercept)
+        risk, safety = load(rows, (_RISK, i)), load(rows, (_SAFETY, i))
+        own = if_above(margin, 0.0, 0.0, margin) + log(if_above(risk, safety, risk, safety))
+        value = fma(load(rows, (_OWN, i)), own, value)
+    return total(value), variance
 
 
 @routine
@@ -137,42 +161,69 @@ def _given_total(
     # far off have a chance below 1e-18. An odd length keeps each row's factor away from zero.
     length = int(min(max(events, others) + 1, 28 + 9.2 * math.sqrt(variance))) | 1
     for a in range(k):
+        mean[a] = 0.0
         for b in range(a + 1):
             products[a, b] = 0.0
     chance = 0.0
     for node in range(length // 2 + 1):
         angle = 2 * math.pi * node / length
-        turn = complex(math.cos(angle), math.sin(angle))
-        if variance * (1 - turn.real) > 45:  # this bounds minus the logarithm of every later term
+        cosine, sine = math.cos(angle), math.sin(angle)
+        if variance * (1 - cosine) > 45:  # this bounds minus the logarithm of every later term
             break
         term = complex(math.cos(angle * events), -math.sin(angle * events)) * (2.0 if node else 1.0)
-        for i in range(start, end):
-            weight, risk, safety = rows[_WEIGHT, i], rows[_RISK, i], rows[_SAFETY, i]
-            factor = safety + risk * turn
-            inverse = factor.conjugate() * (1 / (factor.real * factor.real + factor.imag * factor.imag))
-            risky, safe = risk * turn * inverse, safety * inverse
-            residual, spread = weight * (safe if sample.y[i] else -risky), weight * risky * safe
-            rows[_REAL, i], rows[_IMAGINARY, i] = residual.real, residual.imag
-            rows[_PART, i], rows[_PART + 1, i] = spread.real, spread.imag
-            term *= factor if weight == 1 else _power(factor, weight)
+        term *= _transform(sample, rows, start, end, cosine, sine, spare)
         chance += term.real
-        for i in range(start, end):
-            rows[_RESIDUAL, i] += term.real * rows[_REAL, i] - term.imag * rows[_IMAGINARY, i]
-            rows[_SPREAD, i] += term.real * rows[_PART, i] - term.imag * rows[_PART + 1, i]
+        for i in range(start & -WIDTH, end, WIDTH):
+            for sums, parts in ((_RESIDUAL, _REAL), (_SPREAD, _PART)):
+                added = term.real * load(rows, (parts, i)) - term.imag * load(rows, (parts + 1, i))
+                store(rows, (sums, i), load(rows, (sums, i)) + added)
         _sum_columns(sample, rows[_REAL], start, end, real)
         _sum_columns(sample, rows[_IMAGINARY], start, end, imaginary)
-        _add_product(products, k, term.real, real, real)
-        _add_product(products, k, -term.real, imaginary, imaginary)
-        _add_product(products, k, -term.imag, real, imaginary)
-        _add_product(products, k, -term.imag, imaginary, real)
+        for a in range(k):
+            along = term * complex(real[a], imaginary[a])
+            mean[a] += along.real
+            for b in range(a + 1):
+                products[a, b] += along.real * real[b] - along.imag * imaginary[b]
     for i in range(start, end):
         rows[_RESIDUAL, i] /= chance
         rows[_SPREAD, i] /= chance
-    _sum_columns(sample, rows[_RESIDUAL], start, end, mean)
     for a in range(k):
         for b in range(a + 1):
-            spare[0, a, b] += products[a, b] / chance - mean[a] * mean[b]
+            spare[0, a, b] += (products[a, b] - mean[a] * mean[b] / chance) / chance
     return math.log(chance / length)
+
+
+@routine
+def _transform(
+    sample: Sample, rows: Floats, start: int, end: int, cosine: float, sine: float, room: Floats
+) -> complex:
+    """Give the total's characteristic function at one angle. Set each row's complex residual and variance."""
+    real, imaginary = spread(1.0), spread(0.0)
+    for i in range(start & -WIDTH, end, WIDTH):
+        weight, risk, safety = load(rows, (_OWN, i)), load(rows, (_RISK, i)), load(rows, (_SAFETY, i))
+        # The row's factor is u + iv. Its complex risk and safety add up to 1.
+        u, v = fma(risk, cosine, safety), risk * sine
+        inverse = 1.0 / fma(u, u, v * v)
+        risky, safe, turned = (
+            risk * fma(safety, cosine, risk) * inverse,
+            safety * u * inverse,
+            safety * v * inverse,
+        )
+        store(rows, (_REAL, i), weight * if_above(load(sample.y, i), 0.5, safe, 0.0 - risky))
+        store(rows, (_IMAGINARY, i), 0.0 - weight * turned)
+        store(rows, (_PART, i), weight * fma(risky, safe, turned * turned))
+        store(rows, (_PART + 1, i), weight * turned * (safe - risky))
+        real, imaginary = real * u - imaginary * v, real * v + imaginary * u
+    store(room, (1, 0, 0), real)
+    store(room, (2, 0, 0), imaginary)
+    product = complex(1.0, 0.0)
+    for lane in range(WIDTH):
+        product *= complex(room[1, 0, lane], room[2, 0, lane])
+    for i in range(start, start if sample.unweighted else end):
+        if rows[_OWN, i] > 1:  # the further copies of a row
+            factor = complex(rows[_SAFETY, i] + rows[_RISK, i] * cosine, rows[_RISK, i] * sine)
+            product *= _power(factor, rows[_OWN, i] - 1)
+    return product
 
 
 @routine
@@ -180,8 +231,8 @@ def _profile_out(sample: Sample, work: Work, start: int, end: int, variance: flo
     rows, mean = work.rows, work.spare[1, 0]
     for i in range(start, end):
         rows[_RESIDUAL, i] = rows[_WEIGHT, i] * (rows[_SAFETY, i] if sample.y[i] else -rows[_RISK, i])
-        rows[_SPREAD, i] = rows[_WEIGHT, i] * rows[_RISK, i] * rows[_SAFETY, i]
-    _sum_columns(sample, rows[_SPREAD], start, end, mean)
+        rows[_SPREAD, i] = rows[_OWN, i] = rows[_WEIGHT, i] * rows[_RISK, i] * rows[_SAFETY, i]
+    _sum_columns(sample, rows[_OWN], start, end, mean)
     _add_product(work.spare[0], sample.parameters, -1 / variance, mean, mean)
 
 
@@ -195,10 +246,10 @@ def _power(base: complex, exponent: float) -> complex:
 @routine
 def _sum_columns(sample: Sample, factors: Floats, start: int, end: int, sums: Floats) -> None:
     for a in range(sample.parameters):
-        total = 0.0
-        for i in range(start, end):
-            total += factors[i] * sample.X[a, i]
-        sums[a] = total
+        products = spread(0.0)
+        for i in range(start & -WIDTH, end, WIDTH):
+            products = fma(load(factors, i), load(sample.X, (a, i)), products)
+        sums[a] = total(products)
 
 
 @routine
@@ -216,7 +267,7 @@ def _check_terms(settings: Settings, terms: tuple[str, ...]) -> None:
         )
 
 
-CONDITIONAL = Likelihood(_conditional, lambda basis: (10, 5))
+CONDITIONAL = Likelihood(_conditional, lambda basis: (11, 5))
 CONDITIONAL_MODEL = Model(
     "conditional_logistic",
     fit_conditional,

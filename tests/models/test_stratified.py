@@ -58,6 +58,18 @@ def test_one_huge_table_gives_the_exact_models_estimate_and_error(cells):
     assert_same(fit("conditional_logistic", design)[columns], fit("exact", design)[columns], 1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:Dropped")
+def test_weights_count_as_copies_in_strata_of_any_length():
+    rng = np.random.default_rng(3)
+    strata = np.repeat(np.arange(7), [3, 8, 1, 13, 5, 2, 17])
+    X, y, copies = rng.normal(size=(2, 49)), rng.random(49) < 0.4, rng.integers(0, 4, 49)
+    weighted = fit("conditional_logistic", design_of(y, *X, weights=copies, strata=strata))
+    X, y, strata = X.repeat(copies, axis=1), y.repeat(copies), strata.repeat(copies)
+    assert_same(weighted, fit("conditional_logistic", design_of(y, *X, strata=strata)), 1e-9)
+    theirs = ConditionalLogit(1.0 * y, X.T, groups=strata)
+    np.testing.assert_allclose(theirs.score(weighted.estimate.to_numpy()), 0, atol=1e-8)
+
+
 def test_a_large_stratum_can_be_separated():
     rng = np.random.default_rng(2)
     x, z, y = np.arange(400) < 20, rng.normal(size=400), rng.random(400) < 0.4
