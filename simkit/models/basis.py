@@ -27,6 +27,8 @@ from simkit.models.lanes import (
 
 _ALIASED = 1e-7  # of a column's spread, as in R's lm
 _ROUNDING = 1e-13  # of the size of the numbers that cancel to leave the column's own part
+_EPSILON = 2.0**-53
+_MOST_NOISE = 2e-5  # allowing for more would blur real differences between rows
 _MOST_MERGED = 64  # distinct rows; with more, a replicate is left as it is
 _SLOTS = 256
 
@@ -53,6 +55,7 @@ class Basis(NamedTuple):
     binary: Flags  # (R,): every outcome is 0 or 1
     unweighted: Flags  # (R,): every weight is 1
     projections: Floats  # (R, 3, p): the least-squares coefficients of a constant 1, the offset and y
+    noise: Floats  # (R,): the error in X that can come from rounding the design's numbers
     extra: Floats  # (R, any): whatever else a likelihood needs
 
 
@@ -75,7 +78,7 @@ def standardise(design: Design, allowed: Flags | None = None, merge: bool = True
     basis = Basis(
         *(aligned(R, p, N), y, weights, offset, np.empty((R, N), dtype=np.int64), rows, columns, columns),
         *(np.zeros((R, p, p)), np.ones((R, p)), identified, count, mean, binary, unweighted),
-        *(np.zeros((R, 3, p)), np.empty((R, 0))),
+        *(np.zeros((R, 3, p)), np.zeros(R), np.empty((R, 0))),
     )
     absent = np.empty((R, 0))
     given = [absent if array is None else array for array in (design.weights, design.offset)]
@@ -92,6 +95,12 @@ def without_rows(design: Design, basis: Basis, which: Integers, dropped: Flags) 
     offset = None if design.offset is None else design.offset[which]
     rest = Design(design.terms, design.X[which], design.y[which], design.n_rows[which], weights, offset)
     return standardise(rest, basis.identified[which])
+
+
+def noise_from(basis: Basis, sizes: Floats) -> Floats:
+    """Give the noise in a basis whose design was derived from columns of these `sizes` (R, p)."""
+    cancelled = np.abs(basis.to_terms * (basis.units * sizes)[:, :, None]).sum(axis=1).max(axis=1, initial=0)
+    return np.minimum(_EPSILON * cancelled, _MOST_NOISE)
 
 
 def flat_start(basis: Basis, eta: Floats) -> Floats:
@@ -248,6 +257,7 @@ def _orthonormalise(X: Floats, basis: Basis, r: int, rows: Floats, vectors: Floa
         for b in range(j + 1):
             recipes[b, k] *= factor
         if keep:
+            basis.noise[r] = max(basis.noise[r], min(_EPSILON * cancelled / left, _MOST_NOISE))
             basis.projections[r, 0, k] = inner(rows, 1, n, weighted) * factor / count
             basis.projections[r, 1, k] = inner(basis.offset, r, n, weighted) * factor / count
             basis.projections[r, 2, k] = inner(basis.y, r, n, weighted) * factor / count

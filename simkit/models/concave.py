@@ -156,22 +156,25 @@ def _limit_part(problem: Problem, which: Integers, held: int | None) -> tuple[Fl
     terms, rows = np.pad(to_terms, ((0, 0), (0, 0), (0, width - K))), cone.rows
     if held is not None:
         rows = np.concatenate([rows, terms[:, held, :, None], -terms[:, held, :, None]], axis=2)
-    strict = recession(rows).strict[:, :M]
+    noise = problem.basis.noise[which]
+    strict = recession(rows, noise).strict[:, :M]
     marks, remaining, left = cone.remainder(strict)
     flat, moved = np.zeros((J, K, K)), np.zeros(J, dtype=np.bool_)
     room = aligned(K + 2, padded(remaining.shape[2])), np.empty((K + 1, K))
-    _flat_parts(np.ascontiguousarray(remaining), to_terms, *room, flat, moved)
+    _flat_parts(np.ascontiguousarray(remaining), noise, to_terms, *room, flat, moved)
     signs = np.zeros(to_terms.shape[:2], dtype=np.int8)
     # As for logistic regression, a constant outcome is separated even if no term is left to show it.
     separated = moved | strict.any(axis=1) | (~left & (problem.basis.rows[which] > 0))
     if held is None and separated.any():
-        signs[separated] = recession(rows[separated], terms[separated]).signs
+        signs[separated] = recession(rows[separated], noise[separated], terms[separated]).signs
     separation = np.where(separated, np.where(left, Separation.QUASI, Separation.COMPLETE), Separation.NONE)
     return np.concatenate([flat.reshape(J, K * K), marks], axis=1), signs, separation.astype(np.int8)
 
 
 @entry
-def _flat_parts(rows: Floats, to_terms: Floats, A: Floats, Q: Floats, flat: Floats, moved: Flags) -> None:
+def _flat_parts(
+    rows: Floats, noise: Floats, to_terms: Floats, A: Floats, Q: Floats, flat: Floats, moved: Flags
+) -> None:
     """Set `flat` to the projector orthogonal to all rows, and say whether it moves any term."""
     _, k, m = rows.shape
     n, lengths, products, parts = (m + WIDTH - 1) & -WIDTH, A[k], A[k + 1], Q[k]
@@ -179,7 +182,7 @@ def _flat_parts(rows: Floats, to_terms: Floats, A: Floats, Q: Floats, flat: Floa
         for j in range(k):
             for i in range(n):
                 A[j, i] = rows[job, j, i] if i < m else 0.0
-        rank, floor = 0, 0.0
+        rank, floor, share = 0, 0.0, max(_FLAT, 200 * noise[job])
         while rank < k:  # Gram and Schmidt's method, longest row first
             for i in range(0, n, WIDTH):
                 square = spread(0.0)
@@ -188,7 +191,7 @@ def _flat_parts(rows: Floats, to_terms: Floats, A: Floats, Q: Floats, flat: Floa
                 store(lengths, i, square)
                 store(products, i, spread(0.0))
             longest = maximum(lengths, n)
-            floor = max(floor, _FLAT * _FLAT * longest)
+            floor = max(floor, share * share * longest)
             if not longest > floor:
                 break
             pivot = 0
@@ -210,6 +213,6 @@ def _flat_parts(rows: Floats, to_terms: Floats, A: Floats, Q: Floats, flat: Floa
         for term in range(to_terms.shape[1] if rank < k else 0):
             direction = to_terms[job, term]
             for a in range(k):
-                moved[job] |= abs(dot(flat[job, a], direction, k)) > _FLAT * math.sqrt(
+                moved[job] |= abs(dot(flat[job, a], direction, k)) > share * math.sqrt(
                     dot(direction, direction, k)
                 )

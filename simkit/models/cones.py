@@ -17,7 +17,8 @@ FINITE, RISING, FALLING, EITHER = 0, 1, 2, 3
 POLYHEDRON_MATRICES = 9  # the room that `nearest_point` needs
 
 # Cosines between a row and a direction: rounding error is below the first, a real gap above the second.
-_TIE, _GAP = 1e-10, 1e-8
+TIE, _GAP = 1e-10, 1e-8
+_NOISY_TIE, _NOISY_GAP = 20.0, 200.0  # the same as multiples of a basis's noise, where that is larger
 _NOTHING = 1e-12  # what rounding leaves of a unit vector that projects on the apex
 
 
@@ -28,25 +29,28 @@ class Recession(NamedTuple):
     signs: Codes  # (J, q): FINITE if no direction moves the term, else RISING, FALLING or EITHER
 
 
-def recession(rows: Floats, terms: Floats | None = None, guess: Floats | None = None) -> Recession:
+def recession(
+    rows: Floats, noise: Floats, terms: Floats | None = None, guess: Floats | None = None
+) -> Recession:
     """Describe each cone {d: row'd >= 0 for every row}.
 
-    `rows` is (J, K, M), on well-scaled columns. Zero rows are ignored, and an equality is a row and its
-    negative. `terms` (J, q, K) are the linear functions of d whose signs are wanted. A `guess` (J, K) that
-    makes every product positive saves the search.
+    `rows` is (J, K, M), on well-scaled columns that are known to within `noise` (J,). Zero rows are ignored,
+    and an equality is a row and its negative. `terms` (J, q, K) are the linear functions of d whose signs
+    are wanted. A `guess` (J, K) that makes every product positive saves the search.
     """
     J, K, M = rows.shape
     terms = np.empty((J, 0, K)) if terms is None else np.ascontiguousarray(terms)
     guess = np.zeros((J, K)) if guess is None else guess
     found = Recession(np.zeros((J, M), dtype=np.bool_), np.zeros(terms.shape[:2], dtype=np.int8))
     work = aligned(K + 2, padded(M)), np.zeros((POLYHEDRON_MATRICES, K, K)), np.eye(K), np.empty(K)
-    _recession(np.ascontiguousarray(rows), terms, guess, *work, np.empty(M, dtype=np.int64), *found)
+    _recession(np.ascontiguousarray(rows), noise, terms, guess, *work, np.empty(M, dtype=np.int64), *found)
     return found
 
 
 @entry
 def _recession(
     rows: Floats,
+    noise: Floats,
     terms: Floats,
     guess: Floats,
     A: Floats,
@@ -63,14 +67,14 @@ def _recession(
         m = _outward_normals(rows[job], A, source)
         n = (m + WIDTH - 1) & -WIDTH
         copy(guess[job], d, k)
-        found = 0
+        found, tie, gap = 0, max(TIE, _NOISY_TIE * noise[job]), max(_GAP, _NOISY_GAP * noise[job])
         # Each direction found adds rows, until the rows that are left sum to a vector that none can increase.
         for attempt in range(m + 1):
             combine(A, k, n, d, zeros, products)
-            gap, before = _GAP * math.sqrt(dot(d, d, k)), found
+            least, before = gap * math.sqrt(dot(d, d, k)), found
             if attempt or maximum(products, n) <= 0:
                 for i in range(m):
-                    if products[i] < -gap and not strict[job, source[i]]:
+                    if products[i] < -least and not strict[job, source[i]]:
                         strict[job, source[i]] = True
                         found += 1
             if found == m or (attempt and found == before):
@@ -80,7 +84,7 @@ def _recession(
                 for i in range(m):
                     d[j] -= 0.0 if strict[job, source[i]] else A[j, i]
             _normalise(d)
-            if not nearest_point(A, k, n, zeros, identity, d, products, spare, _NOTHING) > _NOTHING**2:
+            if not nearest_point(A, k, n, zeros, identity, d, products, spare, _NOTHING, tie) > _NOTHING**2:
                 break
         for term in range(terms.shape[1]):
             for sign in range(RISING, EITHER):
@@ -89,7 +93,7 @@ def _recession(
                 for j in range(k):
                     d[j] = terms[job, term, j] if sign == RISING else -terms[job, term, j]
                 _normalise(d)
-                if nearest_point(A, k, n, zeros, identity, d, products, spare, _GAP) > _GAP**2:
+                if nearest_point(A, k, n, zeros, identity, d, products, spare, gap, tie) > gap * gap:
                     signs[job, term] |= sign
                     _note_signs(terms[job], d, signs[job])
 
@@ -142,6 +146,7 @@ def nearest_point(
     excess: Floats,
     spare: Floats,
     least: float,
+    tie: float,
 ) -> float:
     """Find the nearest point, in the metric LL', with A'd + shift <= 0 in every row. `d` comes in as L'd.
 
@@ -156,7 +161,7 @@ def nearest_point(
     for _ in range(100 + 10 * k * k):
         combine(A, k, n, d, shift, excess)
         worst, square = maximum(excess, n), dot(x, x, k)
-        if square < least * least or worst <= _TIE * math.sqrt(dot(d, d, k)) + (0.0 if least else 1e-14):
+        if square < least * least or worst <= tie * math.sqrt(dot(d, d, k)) + (0.0 if least else 1e-14):
             return square
         row = 0
         while excess[row] != worst:

@@ -19,7 +19,7 @@ from simkit.models.algebra import (
     project_out,
 )
 from simkit.models.basis import Basis, flat_start
-from simkit.models.cones import FINITE, POLYHEDRON_MATRICES, nearest_point, recession
+from simkit.models.cones import FINITE, POLYHEDRON_MATRICES, TIE, nearest_point, recession
 from simkit.models.contract import (
     Flags,
     Floats,
@@ -85,7 +85,7 @@ def _not_unique(basis: Basis, singular: Flags, active: Flags) -> Flags:
     pull[np.abs(pull) < 1e-13 * basis.count[singular, None, None]] = 0
     rows = np.concatenate([X * (1 - y), -X * np.maximum(1 - y, active[singular, None]), pull], axis=2)
     varies = np.zeros_like(basis.identified)
-    varies[singular] = recession(rows, basis.to_terms[singular]).signs != FINITE
+    varies[singular] = recession(rows, basis.noise[singular], basis.to_terms[singular]).signs != FINITE
     return varies
 
 
@@ -94,7 +94,7 @@ def _log_binomial(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
     """Use the observed information: Fisher scoring is repelled from some maxima."""
     rows, k, n = work.rows, sample.columns, sample.n
     if mode == CONFINE:
-        return nearest_point(sample.X, k, n, rows[3], work.factor, beta, rows[0], work.spare, 0.0)
+        return nearest_point(sample.X, k, n, rows[3], work.factor, beta, rows[0], work.spare, 0.0, TIE)
     combine(sample.X, k, n, beta, sample.offset, rows[0])
     value, product = spread(0.0), spread(1.0)
     for i in range(0, n, WIDTH):
@@ -132,7 +132,7 @@ def _make_feasible(basis: Basis, which: Integers, start: Floats, work: Work, ide
                 room = if_above(load(sample.weights, i), 0.0, margin * (1.0 - load(sample.y, i)), 0.0)
                 store(rows, (3, i), load(sample.offset, i) + room)
             copy(guess, beta, k)
-            if nearest_point(sample.X, k, n, rows[3], identity, beta, rows[0], work.spare, 0.0) >= 0:
+            if nearest_point(sample.X, k, n, rows[3], identity, beta, rows[0], work.spare, 0.0, TIE) >= 0:
                 break
         else:
             beta[0] = math.nan

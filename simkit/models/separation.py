@@ -67,7 +67,8 @@ def parts_of(design: Design, log_link: bool) -> tuple[Part, Part]:
         else:
             which = np.flatnonzero(basis.binary & ~trial.overlap)
             guess = trial.maxima.beta[which]
-        strict, signs = recession(_cone_rows(basis, which, log_link), basis.to_terms[which], guess)
+        rows = _cone_rows(basis, which, log_link)
+        strict, signs = recession(rows, basis.noise[which], basis.to_terms[which], guess)
         design.shared[key] = _split(design, which, strict[:, : basis.y.shape[1]], signs)
     return design.shared[key]
 
@@ -77,7 +78,8 @@ def held_basis(design: Design, which: Integers, term: int, log_link: bool) -> Ba
     basis = basis_of(design)
     held = basis.to_terms[which, term, :, None]
     rows = np.concatenate([_cone_rows(basis, which, log_link), held, -held], axis=2)
-    return without_rows(design, basis, which, recession(rows).strict[:, : basis.y.shape[1]])
+    strict = recession(rows, basis.noise[which]).strict
+    return without_rows(design, basis, which, strict[:, : basis.y.shape[1]])
 
 
 def trial_of(design: Design) -> Trial:
@@ -96,7 +98,8 @@ def trial_of(design: Design) -> Trial:
         moves, rows = np.empty(len(every)), aligned(2, basis.y.shape[1])
         rows[0] = 0
         _largest_moves(basis.X, basis.rows, curvature.step, rows, moves)
-        overlap = (moves < 0.5) & (curvature.conditioning > _WELL_CONDITIONED)
+        # An overlap no wider than the noise proves nothing, and leaves about that much information.
+        overlap = (moves < 0.5) & (curvature.conditioning > np.maximum(_WELL_CONDITIONED, 1e3 * basis.noise))
         design.shared["trial"] = Trial(
             maxima,
             curvature,
@@ -120,7 +123,8 @@ def logistic_start(basis: Basis) -> Floats:
 def _discriminant_start(basis: Basis) -> Floats:
     """Give the linear discriminant function, which rescales the least-squares fit that the basis holds."""
     risk = smoothed_risk(basis)
-    slopes, variance = basis.projections[:, 2] - risk[:, None] * basis.projections[:, 0], risk * (1 - risk)
+    fitted, variance = basis.projections[:, 2] * basis.binary[:, None], risk * (1 - risk)
+    slopes = fitted - risk[:, None] * basis.projections[:, 0]
     explained = np.minimum(np.cumsum(slopes**2, axis=1)[:, -1] / variance, _MOST_EXPLAINED)
     within = variance * (1 - explained)
     return flat_start(basis, logit(risk) - explained * (0.5 - risk) / within) + slopes / within[:, None]

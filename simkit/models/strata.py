@@ -5,7 +5,7 @@ The likelihood rises for ever along d if, in every stratum, no event has a lower
 
 import numpy as np
 
-from simkit.models.basis import Basis, standardise
+from simkit.models.basis import Basis, noise_from, standardise
 from simkit.models.concave import Cone, Limit, Problem, Remainder, find_limit
 from simkit.models.contract import Codes, Design, Flags, Floats, Integers
 from simkit.models.lanes import entry, routine
@@ -20,7 +20,9 @@ def stratified_problem(design: Design) -> Problem:
         strata[:, : design.y.shape[1]] = within.strata
         sizes = np.zeros((len(strata), 2), dtype=np.int64)
         _measure_cones(strata, basis.y, basis.rows, sizes)
-        basis = basis._replace(parameters=np.full(len(strata), len(within.terms)))
+        given = np.abs(design.X[:, int(design.has_intercept) :])
+        noise = noise_from(basis, given.max(axis=2, where=real_rows(design)[:, None], initial=0))
+        basis = basis._replace(parameters=np.full(len(strata), len(within.terms)), noise=noise)
         most, thresholds = sizes.max(axis=0, initial=0)
         design.shared["stratified"] = Problem(
             basis,

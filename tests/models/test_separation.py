@@ -63,7 +63,7 @@ def test_degenerate_cones():
     rng = np.random.default_rng(3)
     rows = rng.integers(-1, 2, (30, 4, 9)).astype(float)
     rows[::2, :, -1] = -rows[::2, :, 0]
-    found = recession(rows, np.tile(np.eye(4), (30, 1, 1)))
+    found = recession(rows, np.zeros(30), np.tile(np.eye(4), (30, 1, 1)))
     for A, strict, signs in zip(rows, *found, strict=True):
         assert list(strict) == list(strict_rows(A.T))
         assert list(signs) == fates(A.T)
@@ -85,3 +85,30 @@ def test_a_small_gap_decides(scale, gap, expected):
 def test_counts_have_no_separation():
     design = Design(("Intercept",), np.ones((2, 1, 3)), np.array([[0, 2, 1.0], [0, 1, 1]]), np.array([3, 3]))
     assert list(separation_of(design)) == [Separation.NOT_APPLICABLE, Separation.NONE]
+
+
+@pytest.mark.parametrize("model", ["logistic", "poisson", "ordinal", "multinomial", "conditional_logistic"])
+@pytest.mark.parametrize(
+    "recode",
+    [
+        lambda a, b: (3e6 * a, 3e6 * a + b),
+        lambda a, b: (1e8 + a / 10, 1e8 + b / 10),
+        lambda a, b: (1e6 + a, 2e6 + a + 1e-5 * b),
+    ],
+    ids=["collinear", "far from 0", "both"],
+)
+def test_rounding_in_the_columns_does_not_break_the_ties_of_quasi_separation(model, recode):
+    rng = np.random.default_rng(4)
+    a, b = rng.integers(0, 4, (2, 400, 12)).astype(float)
+    y = (a - b + 0.7 * rng.normal(size=a.shape) > 0).astype(float)
+    strata = np.tile([0, 1], (400, 6)) if model == "conditional_logistic" else None
+
+    def fitted(*columns):
+        X = np.stack([np.ones_like(a), *columns], axis=1)
+        design = Design(("Intercept", "x1", "x2"), X, y, np.full(400, 12), strata=strata)
+        return fit_model(design, make_settings(model))
+
+    plain, recoded = fitted(a, b), fitted(*recode(a, b))
+    kept = (recoded.status != Status.NOT_IDENTIFIED).all(axis=1)
+    assert kept.mean() > 0.95 and {Separation.NONE, Separation.QUASI} <= set(plain.separation)
+    np.testing.assert_array_equal(recoded.separation[kept], plain.separation[kept])
