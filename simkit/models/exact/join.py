@@ -37,19 +37,26 @@ def meet(route: Route, how: Counting, state_room: Integers, count_room: Floats) 
 @routine
 def _centre(groups: Integers, layer: Layer, how: Counting) -> None:
     """Measure every sum from its observed value in these groups, and take the logarithms of sparse counts."""
-    (states, values, counts), dense, logs = layer, how.dense, how.logs
-    for j in range(SUMS - 1, groups.shape[1]):
-        source, target = (X, LOW) if j < SUMS else (j, HELD + j - SUMS)
-        observed = 0
-        for g in range(len(groups)):
-            observed += groups[g, EVENTS] * groups[g, source]
-        for s in range(len(states)):
-            states[s, target] -= observed
-            for i in range(
-                states[s, START], states[s, START] + states[s, SIZE] if j < SUMS and not dense else 0
-            ):
+    states, values, counts = layer
+    for column in range(SUMS, groups.shape[1]):
+        observed = _observed(groups, column)
+        for state in states:
+            state[HELD + column - SUMS] -= observed
+    observed = _observed(groups, np.int64(X))
+    for state in states:
+        state[LOW] -= observed
+        if not how.dense:
+            for i in range(state[START], state[START] + state[SIZE]):
                 values[i] -= observed
-                counts[i] = counts[i] if logs else 0.0 if counts[i] == 1 else math.log(counts[i])
+                counts[i] = counts[i] if how.logs else 0.0 if counts[i] == 1 else math.log(counts[i])
+
+
+@routine
+def _observed(groups: Integers, column: int | np.int64) -> int:
+    total = 0
+    for group in groups:
+        total += group[EVENTS] * group[column]
+    return total
 
 
 @kernel

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.compiled import kernel
-from simkit.models.contract import Integers
+from simkit.models.contract import Flags, Floats, Integers
 from simkit.models.exact.fold import folded
 from simkit.models.exact.forecast import Plan
 from simkit.models.exact.groups import STRATUM, SUMS, TRIALS, reordered, sorted_rows
+from simkit.models.lanes import routine
 
 
 class Route(NamedTuple):
@@ -51,39 +52,46 @@ def _quartered(route: Route) -> Route:
     One 0/1 column halves the rows, and another divides each half. A sweep tracks one more sum in its second
     part than in its first, and spends nearly all its time there, so choose columns that make that part small.
     """
-    groups, k = route.groups, route.groups.shape[1] - SUMS - 1
-    cells, binary = np.zeros((k, 2, k, 2)), np.full(k, groups[0, STRATUM] == groups[-1, STRATUM])
-    z = groups[:, SUMS + 1 :]
+    groups, z = route.groups, route.groups[:, SUMS + 1 :]
+    k = z.shape[1]
+    # rows[i, a, j, b] counts the rows in which column i is a and column j is b.
+    rows, binary = np.zeros((k, 2, k, 2)), np.full(k, groups[0, STRATUM] == groups[-1, STRATUM])
     for g in range(len(groups)):
         for i in range(k):
             binary[i] &= 0 <= z[g, i] <= 1
             for j in range(k):
-                cells[i, z[g, i] & 1, j, z[g, j] & 1] += groups[g, TRIALS]
-    least, halving, inner, work = math.inf, 0, np.zeros((k, 2), np.int64), np.empty((k, 2))
+                rows[i, z[g, i] & 1, j, z[g, j] & 1] += groups[g, TRIALS]
+    least, halving, work = math.inf, 0, np.empty((k, 2))
     for i in range(k):
         for side in range(2):
-            rows = math.inf
-            for cell in range(2 * k):
-                if (
-                    binary[i]
-                    and binary[cell // 2]
-                    and cell // 2 != i
-                    and cells[i, side, cell // 2, cell % 2] < rows
-                ):
-                    rows, inner[i, side] = cells[i, side, cell // 2, cell % 2], cell
-            if rows == 0:  # as with a factor's indicators, whose sums close soonest in the present order
+            second_part = _smallest_part(rows[i, side], binary, i)[0] if binary[i] else math.inf
+            if (
+                second_part == 0
+            ):  # as with a factor's indicators, whose sums close soonest in the present order
                 return route
-            work[i, side] = (rows + 4) ** 2.5 * (cells[i, side, i, side] + 1) ** (k - 1.0)
+            # Each other column multiplies the states by about the half's rows. The rest is fitted to timings.
+            work[i, side] = (rows[i, side, i, side] + 1) ** (k - 1.0) * (second_part + 4) ** 2.5
         if work[i, 0] + work[i, 1] < least:
             least, halving = work[i, 0] + work[i, 1], i
     if least == math.inf:
         return route
+    harder = work[halving, 1] > work[halving, 0]  # this half goes first, so that a refusal comes soon
     quarters, turn, split, back_turn = np.empty((len(groups), 1), np.int64), 0, 0, 0
     for g in range(len(groups)):
-        # The harder half goes first, so that a refusal comes soon.
-        cell, side = inner[halving, z[g, halving]], z[g, halving] ^ (work[halving, 1] > work[halving, 0])
-        quarters[g, 0] = 1 + side if z[g, cell // 2] == cell % 2 else 3 * side
-        turn, split = turn + (quarters[g, 0] < 1), split + (quarters[g, 0] < 2)
-        back_turn += quarters[g, 0] < 3
+        _, column, value = _smallest_part(rows[halving, z[g, halving]], binary, halving)
+        second = z[g, column] == value  # the second parts of both sweeps lie in the middle
+        quarter = quarters[g, 0] = int(second) if z[g, halving] == harder else 3 - second
+        turn, split, back_turn = turn + (quarter < 1), split + (quarter < 2), back_turn + (quarter < 3)
     groups = reordered(groups, sorted_rows(quarters, np.int64(0)), groups.shape[1])
     return Route(groups, (turn, split, back_turn), route.stride)
+
+
+@routine
+def _smallest_part(rows: Floats, binary: Flags, halving: int) -> tuple[float, int, int]:
+    """Give the fewest rows of a half that share a value of another 0/1 column, with that column and value."""
+    best = math.inf, 0, 0
+    for column in range(len(binary)):
+        for value in range(2):
+            if binary[column] and column != halving and rows[column, value] < best[0]:
+                best = rows[column, value], column, value
+    return best

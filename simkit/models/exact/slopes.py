@@ -11,7 +11,7 @@ from simkit.models.exact.groups import TRIALS, arrange, merge_rows, to_lattice
 from simkit.models.exact.inference import infer
 from simkit.models.exact.sweep import make_room
 
-MOST_ROWS = 2**24  # counting weights
+MOST_ROWS = 2**22  # counting weights
 
 
 class Options(NamedTuple):

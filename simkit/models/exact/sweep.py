@@ -32,7 +32,7 @@ from simkit.models.lanes import WIDTH, aligned, routine
 
 # Limits for one term. With MOST_WORK, they keep a process under 1 GB and a refusal to a few seconds.
 MOST_CELLS = 2**24  # counts held after any step; a sparse count and its value take two
-MOST_STATES = 2**20
+MOST_STATES = 2**19
 _ROOT_CELLS = 3 * WIDTH  # the one count that a sweep starts from, and the zeros around it
 
 
