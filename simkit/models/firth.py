@@ -25,6 +25,7 @@ from simkit.models.profile import find_limits
 from simkit.models.separation import logistic_start, separation_of, trial_of
 
 _ROUNDS = 10  # of moving a limit out to a higher branch
+_FAR_OUT = 5e5  # in typical deviations; beyond it, the information without the outlier is lost in rounding
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,25 @@ def _explore(design: Design, threshold: float) -> _Landscape:
         maxima.put(owner, found.take(highest))
         _, nearby_now, root[owner], _ = survey(basis, owner, maxima.beta[owner])
         nearby[owner] = np.fmax(nearby[owner], nearby_now)
-        others = ~highest & found.converged
+        # A maximum at which an outlier has lost its weight shows in a huge variance. It may be out of reach.
+        held = owner[(doubts[owner] > 1) & ((root[owner] ** 2).sum(axis=(1, 2)) < _FAR_OUT)]
+        maxima.converged[held[_farthest_value(design, basis, held) > _FAR_OUT]] = False
+        others = ~highest & found.converged & maxima.converged[owner[job]]
         owner, lower = owner[job[others]], found.take(others)
     design.shared[key] = _Landscape(basis, threshold, nearby, maxima, root, owner, lower)
     return design.shared[key]
+
+
+def _farthest_value(design: Design, basis: Basis, which: Integers) -> Floats:
+    """Give the greatest deviation from any column's median, over the median of those that are not 0."""
+    rows = basis.rows[which, None, None]
+    X = np.take_along_axis(design.X[which], basis.source[which, None], axis=2)
+    X = np.sort(np.where(np.arange(X.shape[2]) < rows, X, np.inf), axis=2)
+    deviations = np.sort(np.abs(X - np.take_along_axis(X, rows // 2, axis=2)), axis=2)
+    zeros = (deviations == 0).sum(axis=2, keepdims=True)
+    typical = np.take_along_axis(deviations, (zeros + rows - 1) // 2, axis=2)
+    greatest = np.take_along_axis(deviations, rows - 1, axis=2)
+    return (greatest / np.where(typical > 0, typical, np.inf)).max(axis=(1, 2), initial=0)
 
 
 def _outermost(landscape: _Landscape, peak: Peak, level: float, side: int) -> Floats:

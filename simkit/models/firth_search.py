@@ -43,13 +43,14 @@ from simkit.models.newton import Maxima, Sample, Work, maximise, sample_of
 from simkit.models.profile import hold
 
 _SCALINGS = (0.0, 2.0, 4.0)  # of the coefficients: separated data can have maxima all along that ray
-_INWARD, _OUTWARD = 2, 4  # rows moved, one at a time
-_PUSH = 6.0  # how far out, in log odds
+_INWARD, _OUTWARD = 2, 4  # rows moved, one at a time; at least as many go out as there are columns
+_SHORTEST_PUSH, _LONGEST_PUSH, _WELL_PREDICTED = 6.0, 100.0, 3.0  # in log odds
 _SCATTER = 4  # random starts for each column beyond the second, where the doubt is above _RUGGED
 _LATER_SCATTER = 1  # the same, from each further maximum
 _RUGGED = 2.5
 _DEPTH, _BREADTH, _ROUNDS = 2.0, 4, 6  # go on from this many new maxima, this near the highest, this often
-_ETA, _FREE, _BEND, _GAIN = RESIDUAL, SPREAD, SKEW, SPARE  # rows of `Work.rows`, once their first use is over
+# Rows of `Work.rows`, once their first use is over.
+_ETA, _FREE, _BEND, _GAIN, _MOVE = RESIDUAL, SPREAD, SKEW, SPARE, VARIANCE
 
 
 class Survey(NamedTuple):
@@ -79,14 +80,12 @@ def search(
     Give the job of each, and the maxima, sorted by job and then from the highest down. They include `first`.
     """
     job, found = np.arange(len(which)), first._replace(value=np.where(first.converged, first.value, -np.inf))
-    fresh = job
+    fresh, moved = job, _INWARD + max(_OUTWARD, first.beta.shape[1])
     for stage in range(_ROUNDS):
         parent = job[fresh]
         held = None if direction is None else direction[parent]
         scatter = _scatter(stage, first.beta.shape[1])
-        doubts, _, _, starts = _survey(
-            basis, which[parent], found.beta[fresh], held, scatter, _INWARD + _OUTWARD
-        )
+        doubts, _, _, starts = _survey(basis, which[parent], found.beta[fresh], held, scatter, moved)
         starts[doubts < _RUGGED, len(_SCALINGS) : len(scatter)] = np.nan
         origin, start = np.nonzero(~np.isnan(starts[:, :, 0]))
         child, starts = parent[origin], starts[origin, start]
@@ -109,9 +108,8 @@ def _merge(job: Integers, old: Maxima, child: Integers, new: Maxima) -> tuple[In
     gap = np.diff(found.value[order]) < -1e-6
     apart = np.abs(np.diff(found.beta[order], axis=0)).max(axis=1) > 0.1  # symmetric maxima are equally high
     firsts = np.flatnonzero(np.concatenate([[True], gap | apart | (np.diff(job[order]) > 0)]))
-    kept = np.minimum.reduceat(
-        order, firsts
-    )  # the earliest, so that a search that finds nothing changes no bit
+    # Keep the earliest, so that a search that finds nothing changes no bit.
+    kept = np.minimum.reduceat(order, firsts)
     job, found = job[kept], found.take(kept)
     fresh = np.flatnonzero((kept >= known) & (found.value > found.value[np.searchsorted(job, job)] - _DEPTH))
     return job, found, fresh[np.arange(len(fresh)) - np.searchsorted(job[fresh], job[fresh]) < _BREADTH]
@@ -191,8 +189,7 @@ def _rate_rows(sample: Sample, beta: Floats, trace: Floats, rows: Floats) -> tup
         bends = fma(leverage * q, skew * skew, bends)
         growth = fma(leverage * q, (1.0 - skew * skew) * q / (q + 2.0), growth)
         store(free, i, q)
-        # A row with leverage 1 is alone in its direction, so no other can take its part.
-        store(bend, i, if_above(leverage, 0.999, 0.0, leverage * q))
+        store(bend, i, leverage * q)
         profit = if_above(q, 0.0, log(fma(whole, 0.25, 1.0)) - e * e / q, -math.inf)
         store(gain, i, if_above(magnitude(e), 2.0, profit, -math.inf))
     least_variance = min(max(2.0, 2 * sample.columns / 3), 4.0)
@@ -216,11 +213,30 @@ def _move_row(
     merit[i] = used
     for j in range(k):
         row[j] = sample.X[j, i]
-    along, distance = dot(row, trace, k), -rows[_ETA, i] if inward else _PUSH * (2 * sample.y[i] - 1)
+    along, sign = dot(row, trace, k), 2 * sample.y[i] - 1
     _times_covariance(root, k, row, vectors[2], row)
+    for j in range(k):  # the change that takes this row 1 further towards its outcome
+        row[j] = sign / rows[_FREE, i] * (row[j] - along * trace[j])
+    distance = -sign * rows[_ETA, i] if inward else _push_length(sample, row, rows)
     copy(beta, start, len(beta))
     for j in range(k):
-        start[j] += distance / rows[_FREE, i] * (row[j] - along * trace[j])
+        start[j] += distance * row[j]
+
+
+@inline
+def _push_length(sample: Sample, change: Floats, rows: Floats) -> float:
+    """Go along `change` until a well-predicted row comes in to a half, and can take the pushed row's part.
+
+    Under separation the maxima lie near the corners of a polyhedron, and this is the simplex method's step.
+    """
+    combine(sample.X, sample.columns, sample.n, change, sample.offset, rows[_MOVE])
+    length = _LONGEST_PUSH
+    for i in range(sample.n):
+        sign = 2 * sample.y[i] - 1
+        margin, fall = sign * rows[_ETA, i], sign * (sample.offset[i] - rows[_MOVE, i])
+        if sample.weights[i] > 0 and margin > _WELL_PREDICTED and fall * length > margin:
+            length = margin / fall
+    return max(length, _SHORTEST_PUSH)
 
 
 @routine

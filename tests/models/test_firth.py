@@ -15,6 +15,7 @@ from simkit.models.newton import EXACT, maximise, sample_of
 from simkit.models.profile import hold
 from simkit.models.registry import fit_model, make_settings
 from simkit.models.separation import logistic_start
+from tests.models.samples import design_of
 from tests.models.sparse import replicate, sparse_design
 
 FIRTH = make_settings("firth")
@@ -168,3 +169,43 @@ def test_more_columns_than_the_exact_hessian_allows():
     design = sparse_design(14, 1, 55, fewest=600, most=600)
     fit = fit_model(design, make_settings("firth", interval="wald"))
     assert np.abs(value_and_score(*replicate(design, 0), fit.estimate[0])[1]).max() < 1e-4
+
+
+def with_outlier(seed, size):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=100)
+    y = (rng.random(100) < expit(2 * x)).astype(float)
+    x[0], y[0] = size, 1
+    return np.column_stack([np.ones(100), x]), y
+
+
+@pytest.mark.parametrize("size", [300, 999, 99_999])
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_does_not_hold_the_slope_near_zero(seed, size):
+    X, y = with_outlier(seed, size)
+    found = fit_model(design_of(y, X[:, 1]), FIRTH)
+    best = highest(X, y, np.array([[0, 0.0], [0, 2.0]]))
+    assert value_and_score(X, y, found.estimate[0])[0] == pytest.approx(best, abs=1e-7)
+
+
+def test_an_outlier_that_hides_the_other_maximum_gives_no_numbers():
+    X, y = with_outlier(1, 1e9)
+    found = fit_model(design_of(y, X[:, 1]), FIRTH)
+    assert (found.status == Status.NOT_CONVERGED).all() and np.isnan([found.estimate, found.upper]).all()
+
+
+@pytest.mark.parametrize(
+    ("seed", "shape", "r", "inside"),
+    [
+        (101, (1200, 5, 10, 80), 623, -29.5),
+        (102, (1500, 3, 8, 60), 1194, 19.5),
+        (102, (1200, 5, 10, 80), 593, -8.4),
+    ],
+)
+def test_separated_data_have_branches_at_the_far_end_of_a_long_edge(seed, shape, r, inside):
+    X, y = replicate(sparse_design(seed, *shape), r)
+    design = design_of(y, *X.T[1:])
+    found, rng = fit_model(design, FIRTH, SLOPE), np.random.default_rng(0)
+    starts = abs(inside) * rng.normal(size=(60, X.shape[1]))
+    assert 2 * (penalised(X, y, found.estimate[0]) - highest(X, y, starts, inside)) < chi2.ppf(0.95, 1)
+    assert found.lower[0, 1] < inside < found.upper[0, 1]
