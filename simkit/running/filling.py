@@ -50,9 +50,9 @@ def pilot(backlog: Backlog) -> dict[str, Truth]:
 
 
 def fill(backlog: Backlog, store: FitStore, scratch: Path, workers: Workers, progress: Progress) -> None:
-    """Work the backlog off. Only this process writes, and it stores each task as it arrives."""
+    """Work the backlog off. Only this process adds to the store, and it does so as each task arrives."""
     totals = {"Truths": len(backlog.truths), "Fitting": backlog.rows()}
-    with progress.counting(totals), closing(_outcomes(backlog, workers)) as outcomes:
+    with progress.counting(totals), closing(_outcomes(backlog, workers, scratch)) as outcomes:
         for task, outcome in outcomes:
             progress.stop_if_interrupted()  # or a fit that Ctrl-C broke off might be stored
             if outcome.file is not None:
@@ -80,17 +80,19 @@ def check_methods_work(needs: Iterable[Need], store: FitStore) -> None:
         )
 
 
-def _outcomes(backlog: Backlog, workers: Workers) -> Generator[tuple[Task, Outcome], None, None]:
+def _outcomes(
+    backlog: Backlog, workers: Workers, scratch: Path
+) -> Generator[tuple[Task, Outcome], None, None]:
     """Yield finished tasks. Each has to be settled before the next is asked for."""
     # A short task of each sort shows what the rest will cost.
     probes = [backlog.take(_PROBE_SECONDS, queue) for queue in (backlog.truths, backlog.fits) if queue]
     if workers.remote:
-        yield from workers.map(perform, _addressed(probes, workers))
+        yield from workers.map(perform, _addressed(probes, workers, scratch))
     else:
         yield from ((task, perform(task)) for task in probes)
     while backlog:
         if workers.are_worth(backlog.seconds(WORTH_STARTING)):
-            yield from workers.map(perform, _addressed(_round(backlog, workers.count()), workers))
+            yield from workers.map(perform, _addressed(_round(backlog, workers.count()), workers, scratch))
         else:
             task = backlog.take(TASK_SECONDS)
             yield task, perform(task)
@@ -109,5 +111,7 @@ def _round(backlog: Backlog, workers: int) -> Iterator[Task]:
         yield task._replace(seconds=2 * TASK_SECONDS)
 
 
-def _addressed(tasks: Iterable[Task], workers: Workers) -> Sequence[Task]:
-    return [task._replace(remote=workers.remote) for task in tasks]
+def _addressed(tasks: Iterable[Task], workers: Workers, scratch: Path) -> Sequence[Task]:
+    return [
+        task._replace(remote=workers.remote, scratch=None if workers.remote else scratch) for task in tasks
+    ]

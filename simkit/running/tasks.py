@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ class Task(NamedTuple):
     pieces: Sequence[Piece]
     seconds: float
     remote: bool = False
+    scratch: Path | None = None  # where a local worker may leave its file
 
 
 @dataclass(eq=False)
@@ -74,7 +76,8 @@ def perform(task: Task) -> Outcome:
     except SimkitError as error:
         outcome.error = error
     if fits or found:
-        outcome.file = encode(fits, found)
+        file = encode(fits, found)
+        outcome.file = file.left_in(task.scratch) if task.scratch else file
     # Commands and workers collect garbage rarely, and a few objects in a cycle can hold a whole batch.
     gc.collect(0)
     return outcome

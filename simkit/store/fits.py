@@ -6,6 +6,7 @@ metadata, and is named after the checksums of both, so it can be judged with no 
 
 import hashlib
 import json
+import uuid
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -55,7 +56,15 @@ class Span(NamedTuple):
 class FitFile(NamedTuple):
     name: str
     metadata: str
-    content: pa.Buffer
+    content: pa.Buffer | Path  # or the scratch file that holds it
+
+    def left_in(self, scratch: Path) -> "FitFile":
+        """Leave the content on disk, which spares sending it. If that fails, `add` will meet the cause."""
+        path = scratch / uuid.uuid4().hex
+        with suppress(OSError):
+            write_whole(path, self.content, scratch)
+            return self._replace(content=path)
+        return self
 
 
 def encode(fits: Sequence[Fitted], truths: Mapping[str, Truth]) -> FitFile:
@@ -104,7 +113,11 @@ class FitStore:
 
     def add(self, file: FitFile, scratch: Path) -> None:
         with writing_to(self.folder):
-            write_whole(self.folder / FITS / file.name, file.content, scratch)
+            if isinstance(file.content, Path):
+                (self.folder / FITS).mkdir(exist_ok=True)
+                file.content.replace(self.folder / FITS / file.name)
+            else:
+                write_whole(self.folder / FITS / file.name, file.content, scratch)
         self._enter(file.name, json.loads(file.metadata), with_errors=True)
 
     def retire_damaged(self) -> list[Path]:
