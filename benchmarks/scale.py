@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -110,10 +111,19 @@ def rerun(folder: Path) -> Iterator[Figure]:
 
 
 def workers(folder: Path) -> Iterator[Figure]:
-    study = SMALL | {"replicates": 1_200_000}
-    one, two = (_fresh_run(study, folder / str(jobs), jobs)[0] for jobs in (1, 2))
-    yield Figure("one worker, s", one)
-    yield Figure("speed-up of two workers, their start included", one / two, at_least=1.8)
+    def seconds(replicates: int, jobs: int = 1) -> float:
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            return _fresh_run(SMALL | {"replicates": replicates}, Path(own, "out"), jobs)[0]
+
+    ones, speedups, ceilings = [], [], []
+    for _ in range(3):
+        two, one = seconds(1_200_000, 2), seconds(1_200_000)
+        with ThreadPoolExecutor(2) as pool:  # a machine's cores can slow each other, whatever runs on them
+            apart = max(pool.map(seconds, [600_000] * 2))
+        ones, speedups, ceilings = [*ones, one], [*speedups, one / two], [*ceilings, one / apart]
+    yield Figure("one worker, s", statistics.median(ones))
+    yield Figure("speed-up of two separate runs with half the replicates each", statistics.median(ceilings))
+    yield Figure("speed-up of two workers, their start included", statistics.median(speedups), at_least=1.8)
 
 
 def startup(folder: Path) -> Iterator[Figure]:
