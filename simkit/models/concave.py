@@ -13,7 +13,7 @@ import numpy as np
 
 from simkit.models.algebra import combine, dot, maximum, project_out
 from simkit.models.basis import Basis
-from simkit.models.cones import EITHER, FALLING, RISING, recession
+from simkit.models.cones import EITHER, FALLING, NOISY_GAP, RISING, recession
 from simkit.models.contract import (
     Codes,
     Estimates,
@@ -182,7 +182,7 @@ def _flat_parts(
         for j in range(k):
             for i in range(n):
                 A[j, i] = rows[job, j, i] if i < m else 0.0
-        rank, floor, share = 0, 0.0, max(_FLAT, 200 * noise[job])
+        rank, floor, share = 0, 0.0, max(_FLAT, NOISY_GAP * noise[job])
         while rank < k:  # Gram and Schmidt's method, longest row first
             for i in range(0, n, WIDTH):
                 square = spread(0.0)

@@ -18,7 +18,7 @@ POLYHEDRON_MATRICES = 9  # the room that `nearest_point` needs
 
 # Cosines between a row and a direction: rounding error is below the first, a real gap above the second.
 TIE, _GAP = 1e-10, 1e-8
-_NOISY_TIE, _NOISY_GAP = 20.0, 200.0  # the same as multiples of a basis's noise, where that is larger
+_NOISY_TIE, NOISY_GAP = 20.0, 200.0  # the same as multiples of a basis's noise, where that is larger
 _NOTHING = 1e-12  # what rounding leaves of a unit vector that projects on the apex
 
 
@@ -67,7 +67,7 @@ def _recession(
         m = _outward_normals(rows[job], A, source)
         n = (m + WIDTH - 1) & -WIDTH
         copy(guess[job], d, k)
-        found, tie, gap = 0, max(TIE, _NOISY_TIE * noise[job]), max(_GAP, _NOISY_GAP * noise[job])
+        found, tie, gap = 0, max(TIE, _NOISY_TIE * noise[job]), max(_GAP, NOISY_GAP * noise[job])
         # Each direction found adds rows, until the rows that are left sum to a vector that none can increase.
         for attempt in range(m + 1):
             combine(A, k, n, d, zeros, products)
