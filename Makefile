@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --only-final :all: --editable
 ARGS ?=
 
 CONFIGS := $(basename $(notdir $(wildcard configs/*.yaml)))
@@ -11,15 +11,24 @@ CONFIGS := $(basename $(notdir $(wildcard configs/*.yaml)))
 
 run: macular_hole
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+# An environment from an older Python is made anew. Only a folder with a pyvenv.cfg is ever cleared.
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 15))'
+ifneq ($(shell test -x $(BIN)/pip && $(BIN)/python $(NEW_ENOUGH) && echo usable),usable)
+.PHONY: $(VENV)/pyvenv.cfg
+endif
 
-$(VENV)/installed: pyproject.toml | $(BIN)/pip
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) $(NEW_ENOUGH) || { \
+		echo "simkit needs Python 3.15 or later, and $(PYTHON) is $$($(PYTHON) --version 2>&1)." \
+			"Name another with: make PYTHON=python3.15" >&2; exit 2; }
+	$(PYTHON) -m venv $(if $(wildcard $@),--clear) $(VENV)
+
+$(VENV)/installed: pyproject.toml $(VENV)/pyvenv.cfg
 	$(INSTALL) .
 	touch $@
 
 # With an extra: installed-test or installed-dev.
-$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+$(VENV)/installed-%: pyproject.toml $(VENV)/pyvenv.cfg
 	$(INSTALL) '.[$*]'
 	touch $@ $(VENV)/installed
 

@@ -15,7 +15,7 @@ from platformdirs import user_cache_dir
 VECTOR_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 _ROOT = Path(__file__).parent.parent
-_IMPORT = re.compile(r"^ *from (simkit[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^ *(?:lazy )?from (simkit[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:

@@ -4,6 +4,8 @@ import ast
 import re
 from pathlib import Path
 
+from simkit import compiled
+
 ROOT = Path(__file__).parent.parent
 PLUMBING = {"errors", "compiled", "version"}
 
@@ -45,3 +47,19 @@ def test_the_check_can_fail():
         "import simkit\nfrom simkit.models.links import _x, LINKS\ndef f(): from simkit.store import fits"
     )
     assert set(faults("data", source)) == {"simkit.store.fits", "simkit.models.links._x", "simkit"}
+
+
+def test_a_kernels_sources_include_every_module_that_it_imports_lazily_or_not():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("simkit/**/*.py")
+    }
+    lazy = 0
+    for module, path in modules.items():
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                assert not any(alias.name.startswith("simkit") for alias in node.names), module
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                assert named & set(modules) <= compiled._imports(module), module
+                lazy += bool(node.is_lazy and named & set(modules))
+    assert lazy

@@ -15,20 +15,24 @@ from simkit.language.layout import level_name
 from simkit.reporting.formats import Table, render
 from simkit.reporting.numerals import Numeral, numeral
 
-TEST_NAMES = {"hosmer_lemeshow": "Hosmer-Lemeshow", "pearson": "Pearson", "breslow_day": "Breslow-Day"}
-STATUS_MEANINGS = {
-    "boundary": "a fitted risk is 1, the most that it can be, so Wald intervals and tests are rough",
-    "median_unbiased": "the conditional maximum is infinite, so this is the median unbiased estimate",
-    "iteration_limit": "R's glm would stop here, out of iterations",
-    "false_convergence": "R's glm would claim to have converged here, away from the maximum",
-    "infinite": "the likelihood rises for ever as this term grows or falls",
-    "undetermined": "the likelihood has no maximum, and does not settle even this term's sign",
-    "not_identified": "the term is constant or a combination of others, so the data say nothing about it",
-    "degenerate": "given the other terms, the data hold no information on this one",
-    "not_converged": "the search for the maximum failed",
-    "too_large": "there are too many outcomes to count; round covariates with `resolution`, or use firth",
-    "error": "the fit failed",
-}
+TEST_NAMES = frozendict(
+    {"hosmer_lemeshow": "Hosmer-Lemeshow", "pearson": "Pearson", "breslow_day": "Breslow-Day"}
+)
+STATUS_MEANINGS = frozendict(
+    {
+        "boundary": "a fitted risk is 1, the most that it can be, so Wald intervals and tests are rough",
+        "median_unbiased": "the conditional maximum is infinite, so this is the median unbiased estimate",
+        "iteration_limit": "R's glm would stop here, out of iterations",
+        "false_convergence": "R's glm would claim to have converged here, away from the maximum",
+        "infinite": "the likelihood rises for ever as this term grows or falls",
+        "undetermined": "the likelihood has no maximum, and does not settle even this term's sign",
+        "not_identified": "the term is constant or a combination of others, so the data say nothing about it",
+        "degenerate": "given the other terms, the data hold no information on this one",
+        "not_converged": "the search for the maximum failed",
+        "too_large": "there are too many outcomes to count; round covariates with `resolution`, or use firth",
+        "error": "the fit failed",
+    }
+)
 
 
 def describe(fits: Sequence[Fitted], format: str = "table") -> str:
@@ -82,16 +86,20 @@ def _coefficients(fits: Sequence[Fitted]) -> Table:
     kinds = {name.replace("_", " ") for name in map(ratio_name, fits) if name}
     columns: list[tuple[str, Any]] = [("term", tidy.term)]
     columns += [("model", tidy.model)] * several
-    columns += [("estimate", tidy.estimate), ("se", tidy.se), (interval, map(_span, tidy.lower, tidy.upper))]
+    columns += [
+        ("estimate", tidy.estimate),
+        ("se", tidy.se),
+        (interval, map(_span, tidy.lower, tidy.upper, strict=True)),
+    ]
     columns += [("p", map(_p_value, tidy.p_value))]
     if kinds:
         columns += [
             (
                 next(iter(kinds)) if len(kinds) == 1 else "ratio",
-                map(_ratio, tidy.ratio, tidy.ratio_lower, tidy.ratio_upper),
+                map(_ratio, tidy.ratio, tidy.ratio_lower, tidy.ratio_upper, strict=True),
             )
         ]
-        columns += [(interval, map(_span, tidy.ratio_lower, tidy.ratio_upper))]
+        columns += [(interval, map(_span, tidy.ratio_lower, tidy.ratio_upper, strict=True))]
     columns += [("status", tidy.status)] * bool((tidy.status != "ok").any())
     rows = list(zip(*(cells for _, cells in columns), strict=True))
     data = " ".join(dict.fromkeys(map(data_in_words, fits)))

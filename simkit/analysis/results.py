@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from simkit.analysis import goodness, margins
 from simkit.analysis.describe import describe
@@ -14,9 +15,7 @@ from simkit.analysis.tables import coefficient_table, ratio_table, separation_in
 from simkit.errors import SimkitError
 from simkit.estimands.metrics import METRICS
 from simkit.models.contract import SEPARATION_NAMES, Floats
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from simkit.analysis.figures import plot
 
 
 class Fit:
@@ -91,7 +90,7 @@ class Fit:
             self.fitted, name, (terms,) if isinstance(terms, str) else tuple(terms), groups
         )
 
-    def compare(self, other: "Fit") -> pd.Series:
+    def compare(self, other: Fit) -> pd.Series:
         """Run the likelihood-ratio test between this fit and one that is nested in it, or it in that."""
         if not isinstance(other, Fit):
             raise SimkitError(f"compare needs another result of simkit.fit, not {type(other).__name__}.")
@@ -131,10 +130,8 @@ class Fit:
         """
         return margins.contrast(self.fitted, name, of, values, random_covariates)
 
-    def plot(self, kind: str = "bins", of: str | None = None, **options: Any) -> "Figure":
+    def plot(self, kind: str = "bins", of: str | None = None, **options: Any) -> Figure:
         """Draw `outcomes`, `bins`, `curve` or `scales` against a covariate. Options: `span`, `bin_width`."""
-        from simkit.analysis.figures import plot
-
         return plot(self.fitted, kind, of, **options)
 
     def summary(self, format: str = "table") -> str:

@@ -181,7 +181,7 @@ def _is_spoilt(column: pd.Series) -> bool:
     if len(counts) > max(2, min(MOST_NUMBERED_LABELS, counts.sum() / 3)):
         pattern += r"|\W{0,3}\d.*"
     numbers = np.asarray(counts.index.str.strip().str.fullmatch(pattern), dtype=bool)
-    return bool(numbers.any()) and (2 * counts[numbers].sum() >= counts.sum() or numbers.mean() > 0.5)
+    return bool(numbers.any() and (2 * counts[numbers].sum() >= counts.sum() or numbers.mean() > 0.5))
 
 
 def _check_spelling(column: pd.Series, source: str) -> None:

@@ -1,7 +1,7 @@
 """The `simkit` command.
 
 Each command is the function `command` of the module with its name. Those modules import what they
-need inside that function, so that `simkit --help` stays quick.
+need lazily, so that `simkit --help` stays quick.
 """
 
 import atexit
@@ -15,6 +15,7 @@ from typing import Annotated
 import typer
 
 from simkit.errors import RunFailed, SimkitError
+from simkit.version import VERSION
 
 # In the order of the help page.
 COMMANDS: list[str] = [
@@ -61,8 +62,6 @@ def _own_the_process() -> None:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from simkit.version import VERSION
-
         print(f"simkit {VERSION}")
         raise typer.Exit
 

@@ -2,18 +2,21 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simkit.cli import options
 from simkit.reporting.numerals import duration
-
-if TYPE_CHECKING:
-    from simkit.reporting.formats import Table
-    from simkit.running.preview import Pilot
-    from simkit.study.resolved import Study
+lazy from simkit.language.parsing import WORD
+lazy from simkit.reporting.formats import Table, paragraph, render
+lazy from simkit.reporting.numerals import Numeral, numeral
+lazy from simkit.running.preview import Pilot, check_methods_work, preview
+lazy from simkit.running.progress import Progress
+lazy from simkit.running.workers import one_blas_thread
+lazy from simkit.simulation.plan import scale_of
+lazy from simkit.study.resolved import Study
 
 _MOST_ROWS = 80
-_ERRORS = {"mean": "mean", "coverage": "coverage", "rejection_rate": "rejections"}
+_ERRORS = frozendict({"mean": "mean", "coverage": "coverage", "rejection_rate": "rejections"})
 
 
 def command(
@@ -21,11 +24,6 @@ def command(
 ) -> None:
     """Validate a study, and show from a short pilot what a run would be like."""
     resolved = options.read(study, changes, replicates)
-
-    from simkit.reporting.formats import paragraph, render
-    from simkit.running.preview import check_methods_work, preview
-    from simkit.running.progress import Progress
-    from simkit.running.workers import one_blas_thread
 
     progress = Progress(True)
     with progress.announcing_compilation(), one_blas_thread():
@@ -48,10 +46,8 @@ def command(
     )
 
 
-def _idle_factors(study: "Study") -> list[str]:
+def _idle_factors(study: Study) -> list[str]:
     """Find the crossed factors that nothing mentions, as when a coefficient was left as a number."""
-    from simkit.language.parsing import WORD
-
     document = study.source.document
     factors = document.get("factors", {})
     sections = [document.get(key) for key in ("data", "formula", "methods", "estimands", "measures")]
@@ -72,10 +68,7 @@ def _texts(part: Any) -> list[str]:
     return [text for item in part for text in _texts(item)] if isinstance(part, list) else [str(part)]
 
 
-def _data(study: "Study", pilots: "list[Pilot]") -> "Table":
-    from simkit.reporting.formats import Table
-    from simkit.reporting.numerals import numeral
-
+def _data(study: Study, pilots: list[Pilot]) -> Table:
     facts = [
         name for name in pilots[0].data if name != "redraws" or any(pilot.data[name] for pilot in pilots)
     ]
@@ -97,10 +90,7 @@ def _data(study: "Study", pilots: "list[Pilot]") -> "Table":
     return Table(header, rows, "Scenarios, with averages over the pilot's data sets", notes)
 
 
-def _correlations(pilots: "list[Pilot]") -> "Table":
-    from simkit.reporting.formats import Table
-    from simkit.reporting.numerals import Numeral
-
+def _correlations(pilots: list[Pilot]) -> Table:
     rows = [
         [pilot.scenario.label, between, latent, Numeral(f"{realised:.3f}")]
         for pilot in pilots
@@ -109,11 +99,7 @@ def _correlations(pilots: "list[Pilot]") -> "Table":
     return Table(["scenario", "between", "latent", "realised"], rows[:_MOST_ROWS], "Correlations", keys=2)
 
 
-def _truths(pilots: "list[Pilot]") -> "Table":
-    from simkit.reporting.formats import Table
-    from simkit.reporting.numerals import numeral
-    from simkit.simulation.plan import scale_of
-
+def _truths(pilots: list[Pilot]) -> Table:
     rows: list[list[Any]] = []
     step = math.ceil(sum(len(pilot.truths) for pilot in pilots) / _MOST_ROWS)
     for pilot in pilots[::step]:

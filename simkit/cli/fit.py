@@ -6,6 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+lazy from simkit.analysis.describe import data_in_words, describe, warnings_in_words
+lazy from simkit.analysis.fitting import fit_sample, side_by_side
+lazy from simkit.analysis.sample import take_sample
+lazy from simkit.files.tables import read_table
+lazy from simkit.language.formulas import parse_formula
+lazy from simkit.reporting.formats import check_format, paragraph
+
 
 def command(
     file: Annotated[Path, Argument(help="A CSV, TSV, Excel, Stata or Parquet file.")],
@@ -28,13 +35,6 @@ def command(
     format: Annotated[str, Option(help="table, csv, markdown, latex or html.")] = "table",
 ) -> None:
     """Analyse one real data set."""
-    from simkit.analysis.describe import data_in_words, describe, warnings_in_words
-    from simkit.analysis.fitting import fit_sample, side_by_side
-    from simkit.analysis.sample import take_sample
-    from simkit.files.tables import read_table
-    from simkit.language.formulas import parse_formula
-    from simkit.reporting.formats import check_format, paragraph
-
     check_format(format)
     methods = side_by_side(
         [name.strip() for names in model or ["logistic"] for name in names.split(",")],

@@ -7,6 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from simkit.errors import SimkitError
+lazy from simkit.analysis.imitation import write_imitation
+lazy from simkit.analysis.starter import study_path, write_study
+lazy from simkit.reporting.formats import paragraph, printable
 
 
 def command(
@@ -19,13 +22,8 @@ def command(
     sheet: Annotated[str | None, Option(help="With --from: the workbook's sheet.")] = None,
 ) -> None:
     """Write a commented study to start from."""
-    from simkit.analysis.starter import study_path, write_study
-    from simkit.reporting.formats import paragraph, printable
-
     path = study_path(name)
     if file is not None and formula is not None:
-        from simkit.analysis.imitation import write_imitation
-
         files, notes = write_imitation(path, file, formula, event, sheet)
     elif (file, formula, event, sheet) == (None, None, None, None):
         files, notes = write_study(path), []

@@ -4,14 +4,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from simkit.errors import SimkitError
-
-if TYPE_CHECKING:
-    from simkit.study.resolved import Study
+lazy from simkit.study.reading import parse_override, read_study
+lazy from simkit.study.resolved import Study
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.", show_default=False)]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The results folder; by default results/NAME.")]
@@ -31,9 +30,7 @@ Scheduler = Annotated[
 NoReport = Annotated[bool, typer.Option("--no-report", help="Do not write report.html.")]
 
 
-def read(path: Path, changes: list[str] | None, replicates: str | None) -> "Study":
-    from simkit.study.reading import parse_override, read_study
-
+def read(path: Path, changes: list[str] | None, replicates: str | None) -> Study:
     count = None if replicates is None else parse_override(f"replicates={replicates}")[1]
     return read_study(path, each_once("--set", map(parse_override, changes or ())), count)
 

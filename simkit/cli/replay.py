@@ -1,14 +1,18 @@
 """`simkit replay`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import pandas as pd
 
 from simkit.cli import options
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from simkit.models.exact.model import TOO_LARGE_ADVICE
+lazy from simkit.reporting.formats import Table, render
+lazy from simkit.reporting.numerals import Numeral
+lazy from simkit.running.progress import Progress
+lazy from simkit.running.results import load
+lazy from simkit.simulation.replicates import simulate
 
 _FIT_COLUMNS = [
     "method",
@@ -35,12 +39,6 @@ def command(
     ] = False,
 ) -> None:
     """Show one replicate's data and fits."""
-    from simkit.models.exact.model import TOO_LARGE_ADVICE
-    from simkit.reporting.formats import Table, render
-    from simkit.running.progress import Progress
-    from simkit.running.results import load
-    from simkit.simulation.replicates import simulate
-
     factors = options.each_once("--where", options.conditions(where))
     results = load(folder)
     scenario, data = results.scenario(factors), results.dataset(replicate, **factors)
@@ -57,8 +55,7 @@ def command(
         Progress(shown=True).show_tracebacks(again.tracebacks)
 
 
-def _rows(frame: "pd.DataFrame", exact: bool = False) -> list[list[Any]]:
-    from simkit.reporting.numerals import Numeral
+def _rows(frame: pd.DataFrame, exact: bool = False) -> list[list[Any]]:
 
     def cell(value: Any) -> Any:
         return Numeral(repr(value)) if exact and isinstance(value, float) and value == value else value

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
+lazy from simkit.reporting.report import FIGURES, write_report
+lazy from simkit.running.workers import Workers
+lazy from simkit.store.stored import Stored
+
 
 def command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of results.")],
     figures: Annotated[bool, typer.Option(help="Also write each figure as SVG, PDF and PNG.")] = True,
 ) -> None:
     """Write report.html, and its figures as files."""
-    from simkit.reporting.report import FIGURES, write_report
-    from simkit.running.workers import Workers
-    from simkit.store.stored import Stored
-
     path = write_report(
         Stored(folder), figure_files=figures, mapper=Workers(None, may_fork=True).map_inherited
     )

@@ -5,6 +5,8 @@ from pathlib import Path
 import typer
 
 from simkit.cli import options
+lazy from simkit.published.listing import disagreements, listing
+lazy from simkit.published.reproducing import reproduce
 
 
 def command(
@@ -19,9 +21,6 @@ def command(
     """Run a study, and compare it with its published figures. Exit with 1 if any disagrees."""
     with options.resumable():
         resolved = options.read(study, changes, replicates)
-
-        from simkit.published.listing import disagreements, listing
-        from simkit.published.reproducing import reproduce
 
         out = out or Path("results", resolved.name)
         comparison = reproduce(resolved, out, jobs, scheduler=scheduler, report=not no_report).comparison

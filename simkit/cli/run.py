@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 
 from simkit.cli import options
+lazy from simkit.reporting.formats import printable
+lazy from simkit.reporting.tables import summary_table
+lazy from simkit.running.runner import run
 
 
 def command(
@@ -24,14 +27,9 @@ def command(
         resolved = options.read(study, changes, replicates)
         out = out or Path("results", resolved.name)
 
-        from simkit.running.runner import run
-
         results = run(resolved, out, jobs, scheduler=scheduler, shard=shard, report=not no_report)
         if results is None:
             return
-
-        from simkit.reporting.formats import printable
-        from simkit.reporting.tables import summary_table
 
         print(summary_table(results).rstrip("\n"), flush=True)
         print(

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from simkit.cli import options
+lazy from simkit.reporting.tables import summary_table
+lazy from simkit.store.stored import Stored
 
 
 def command(
@@ -20,9 +22,6 @@ def command(
     ] = None,
 ) -> None:
     """Print a study's measures with their Monte Carlo errors."""
-    from simkit.reporting.tables import summary_table
-    from simkit.store.stored import Stored
-
     names = [name for given in measures or () for name in given.replace(",", " ").split()]
     values: dict[str, list[str]] = {}
     for factor, value in options.conditions(where):

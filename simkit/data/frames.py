@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from simkit.language.batch import Batch
 from simkit.study.process import is_hidden
@@ -10,8 +11,6 @@ from simkit.study.process import is_hidden
 
 def frame_of(batch: Batch, replicate: int) -> Any:
     """Copy out a replicate, with whole numbers as integers and a weighted row repeated."""
-    import pandas as pd
-
     rows = batch.rows_of(replicate)
     columns = {}
     for name, column in batch.columns.items():

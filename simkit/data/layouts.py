@@ -24,7 +24,7 @@ from simkit.study.process import KEEP, SET, Column, Computed, Drawn, Process, Re
 from simkit.study.source import placed
 
 _POINTS = 2**14
-_FAMILY_OUTCOMES: dict[str, Outcome] = {"binomial": "binary", "poisson": "count"}
+_FAMILY_OUTCOMES: frozendict[str, Outcome] = frozendict({"binomial": "binary", "poisson": "count"})
 
 
 class OutcomeKind(NamedTuple):

@@ -2,14 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 _KNOWN: OrderedDict[Hashable, Any] = OrderedDict()
 _LIMIT = 5_000
 
 
-def remembered(key: Hashable, compute: Callable[[], T]) -> T:
+def remembered[T](key: Hashable, compute: Callable[[], T]) -> T:
     """Give `compute()`, which must be small and depend on `key` alone."""
     try:
         _KNOWN.move_to_end(key)

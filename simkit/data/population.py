@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
+lazy from scipy.stats import qmc
 
 from simkit.data.base_rows import base_rows
 from simkit.data.drawing import Drawing, Solved, correlate
@@ -254,8 +255,6 @@ def _sobol_scores(dimensions: int, points: int, scrambles: int) -> Floats:
 
 @lru_cache(maxsize=12)
 def _make_scores(dimensions: int, points: int, scrambles: int) -> Floats:
-    from scipy.stats import qmc
-
     sequences = (qmc.Sobol(dimensions, bits=30, rng=np.random.default_rng(seed)) for seed in range(scrambles))
     uniforms = np.concatenate([each.random_base2((points - 1).bit_length())[:points] for each in sequences])
     return np.ascontiguousarray(ndtri(uniforms + 2.0**-31).T)

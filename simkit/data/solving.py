@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.optimize import brentq
 
 from simkit.data.drawing import Solved
 from simkit.data.memory import remembered
@@ -110,7 +111,6 @@ def _regression(process: Process, solved: Solved, regression: Regression) -> Sol
 
 
 def _scale_for(auc: float, risks_at: Callable[[float], Floats], slopes: Floats, weights: Floats) -> float:
-    from scipy.optimize import brentq
 
     def gap(scale: float) -> float:
         return _auc(np.clip(risks_at(scale), 0, 1), weights) - auc
@@ -141,8 +141,6 @@ def _auc(risks: Floats, weights: Floats) -> float:
 
 
 def _root(rising: Callable[[float], float], guess: float) -> float:
-    from scipy.optimize import brentq
-
     for reach in 4.0 ** np.arange(1, 30):
         if rising(guess - reach) < 0 < rising(guess + reach):
             return float(brentq(rising, guess - reach, guess + reach, xtol=1e-14))

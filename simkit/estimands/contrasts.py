@@ -32,11 +32,13 @@ class PartlyHeld(NamedTuple):
     share: Floats  # (R,): of the held rows, the share that a random `keep` left
 
 
-CONTRASTS = {
-    "risk_ratio": Contrast("log_risk", np.log, np.reciprocal),
-    "risk_difference": Contrast("risk", np.positive, np.ones_like),
-    "odds_ratio": Contrast("log_odds", logit, lambda risk: 1 / (risk * (1 - risk))),
-}
+CONTRASTS = frozendict(
+    {
+        "risk_ratio": Contrast("log_risk", np.log, np.reciprocal),
+        "risk_difference": Contrast("risk", np.positive, np.ones_like),
+        "odds_ratio": Contrast("log_odds", logit, lambda risk: 1 / (risk * (1 - risk))),
+    }
+)
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")

@@ -87,10 +87,12 @@ def _concordance(size: Floats, events: Floats, blocks: Integers) -> Floats:
     return auc
 
 
-METRICS: dict[str, Callable[[Floats, Design], Floats]] = {
-    "auc": _auc,
-    "brier": _brier,
-    "calibration_slope": _calibration_slope,
-    "calibration_intercept": _calibration_intercept,
-    "out_of_range": _out_of_range,
-}
+METRICS: frozendict[str, Callable[[Floats, Design], Floats]] = frozendict(
+    {
+        "auc": _auc,
+        "brier": _brier,
+        "calibration_slope": _calibration_slope,
+        "calibration_intercept": _calibration_intercept,
+        "out_of_range": _out_of_range,
+    }
+)

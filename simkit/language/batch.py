@@ -41,7 +41,7 @@ class Batch:
             rows if self.weights is None else np.repeat(rows, self.weights[replicate, rows].astype(np.int64))
         )
 
-    def select(self, replicates: slice | Integers | Flags) -> "Batch":
+    def select(self, replicates: slice | Integers | Flags) -> Batch:
         """Give some of the replicates."""
         shared = len(self.n_rows) > 1
         columns = {

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special
+lazy from scipy import stats
 
 from simkit.compiled import kernel
 from simkit.models.contract import Floats
@@ -99,8 +100,6 @@ def _category(u: Any, *probabilities: Any) -> Any:
 
 
 def _count_quantile(name: str, u: Any, *parameters: Any) -> Any:
-    from scipy import stats
-
     law = getattr(stats, name)
     if not any(map(np.ndim, parameters)) and (most := law.ppf(1 - 1e-15, *parameters)) < 1e5:
         # Looking up a table is far quicker than inverting for each row.
@@ -113,105 +112,107 @@ def _t_quantile(u: Any, df: Any) -> Any:
     return np.copysign(np.where((u == 0) | (u == 1), np.inf, special.stdtrit(df, u)), u - 0.5)
 
 
-DISTRIBUTIONS = {
-    "normal": Distribution(
-        {"mean": 0.0, "sd": 1.0},
-        "a finite mean and an sd of 0 or more",
-        _location_and_spread,
-        (0, 1),
-        lambda rng, shape, mean, sd: _shifted(mean, sd, standard_normal(rng, shape)),
-        lambda u, mean, sd: mean + sd * special.ndtri(u),
-        cdf=lambda x, mean, sd: special.ndtr(np.divide(x - mean, sd)),
-        from_score=lambda z, mean, sd: mean + sd * z,
-    ),
-    "lognormal": Distribution(
-        {"meanlog": 0.0, "sdlog": 1.0},
-        "a finite meanlog and an sdlog of 0 or more",
-        _location_and_spread,
-        (0, 1),
-        lambda rng, shape, mean, sd: np.exp(_shifted(mean, sd, standard_normal(rng, shape))),
-        lambda u, mean, sd: np.exp(mean + sd * special.ndtri(u)),
-        cdf=lambda x, mean, sd: special.ndtr((np.log(np.maximum(x, 0)) - mean) / sd),
-        from_score=lambda z, mean, sd: np.exp(mean + sd * z),
-    ),
-    "uniform": Distribution(
-        {"low": 0.0, "high": 1.0},
-        "finite limits with low <= high",
-        lambda low, high: _location_and_spread(low, high - low),
-        (0, 1),
-        lambda rng, shape, low, high: _shifted(low, high - low, rng.random(shape)),
-        lambda u, low, high: low + (high - low) * u,
-        cdf=lambda x, low, high: np.clip(np.divide(x - low, high - low), 0, 1),
-    ),
-    "beta": Distribution(
-        {"a": None, "b": None},
-        "a and b above 0",
-        lambda a, b: _positive(a) & _positive(b),
-        (1, 1),
-        lambda rng, shape, a, b: rng.beta(a, b, shape),
-        lambda u, a, b: special.betaincinv(a, b, u),
-        cdf=lambda x, a, b: special.betainc(a, b, np.clip(x, 0, 1)),
-    ),
-    "gamma": Distribution(
-        {"shape": None, "scale": 1.0},
-        "a shape and a scale above 0",
-        lambda k, scale: _positive(k) & _positive(scale),
-        (1, 1),
-        lambda rng, shape, k, scale: rng.gamma(k, scale, shape),
-        lambda u, k, scale: scale * special.gammaincinv(k, u),
-        cdf=lambda x, k, scale: special.gammainc(k, np.maximum(x, 0) / scale),
-    ),
-    "exponential": Distribution(
-        {"rate": 1.0},
-        "a rate above 0",
-        _positive,
-        (1,),
-        lambda rng, shape, rate: rng.standard_exponential(shape) / rate,
-        lambda u, rate: -np.log1p(-u) / rate,
-        cdf=lambda x, rate: -np.expm1(-rate * np.maximum(x, 0)),
-    ),
-    "t": Distribution(
-        {"df": None},
-        "a finite df above 0",
-        _positive,
-        (1,),
-        lambda rng, shape, df: rng.standard_t(df, shape),
-        _t_quantile,
-        cdf=lambda x, df: special.stdtr(df, x),
-    ),
-    "bernoulli": Distribution(
-        {"p": None},
-        "a probability from 0 to 1",
-        _probability,
-        (0.5,),
-        lambda rng, shape, p: (rng.random(shape) < p).astype(np.float64),
-        lambda u, p: np.asarray((u > 1 - p) | (p == 1), dtype=np.float64),
-        masses=lambda p: [1 - p, p],
-    ),
-    "binomial": Distribution(
-        {"n": None, "p": None},
-        "a whole n from 0 to 1e15 and a probability from 0 to 1",
-        lambda n, p: (n >= 0) & (n <= 1e15) & (np.floor(n) == n) & _probability(p),
-        (1, 0.5),
-        lambda rng, shape, n, p: rng.binomial(np.asarray(n, np.int64), p, shape).astype(np.float64),
-        lambda u, n, p: _count_quantile("binom", u, n, p),
-    ),
-    "poisson": Distribution(
-        {"mean": None},
-        "a mean from 0 to 1e15",
-        lambda mean: (mean >= 0) & (mean <= 1e15),
-        (1,),
-        lambda rng, shape, mean: rng.poisson(mean, shape).astype(np.float64),
-        lambda u, mean: _count_quantile("poisson", u, mean),
-    ),
-    # The list of probabilities is spread into one parameter for each category.
-    "categorical": Distribution(
-        {"probabilities": None},
-        "probabilities of 0 or more that sum to 1",
-        _sum_to_one,
-        (),
-        lambda rng, shape, *probabilities: _category(rng.random(shape), *probabilities),
-        _category,
-        masses=lambda *probabilities: list(probabilities),
-    ),
-}
+DISTRIBUTIONS = frozendict(
+    {
+        "normal": Distribution(
+            {"mean": 0.0, "sd": 1.0},
+            "a finite mean and an sd of 0 or more",
+            _location_and_spread,
+            (0, 1),
+            lambda rng, shape, mean, sd: _shifted(mean, sd, standard_normal(rng, shape)),
+            lambda u, mean, sd: mean + sd * special.ndtri(u),
+            cdf=lambda x, mean, sd: special.ndtr(np.divide(x - mean, sd)),
+            from_score=lambda z, mean, sd: mean + sd * z,
+        ),
+        "lognormal": Distribution(
+            {"meanlog": 0.0, "sdlog": 1.0},
+            "a finite meanlog and an sdlog of 0 or more",
+            _location_and_spread,
+            (0, 1),
+            lambda rng, shape, mean, sd: np.exp(_shifted(mean, sd, standard_normal(rng, shape))),
+            lambda u, mean, sd: np.exp(mean + sd * special.ndtri(u)),
+            cdf=lambda x, mean, sd: special.ndtr((np.log(np.maximum(x, 0)) - mean) / sd),
+            from_score=lambda z, mean, sd: np.exp(mean + sd * z),
+        ),
+        "uniform": Distribution(
+            {"low": 0.0, "high": 1.0},
+            "finite limits with low <= high",
+            lambda low, high: _location_and_spread(low, high - low),
+            (0, 1),
+            lambda rng, shape, low, high: _shifted(low, high - low, rng.random(shape)),
+            lambda u, low, high: low + (high - low) * u,
+            cdf=lambda x, low, high: np.clip(np.divide(x - low, high - low), 0, 1),
+        ),
+        "beta": Distribution(
+            {"a": None, "b": None},
+            "a and b above 0",
+            lambda a, b: _positive(a) & _positive(b),
+            (1, 1),
+            lambda rng, shape, a, b: rng.beta(a, b, shape),
+            lambda u, a, b: special.betaincinv(a, b, u),
+            cdf=lambda x, a, b: special.betainc(a, b, np.clip(x, 0, 1)),
+        ),
+        "gamma": Distribution(
+            {"shape": None, "scale": 1.0},
+            "a shape and a scale above 0",
+            lambda k, scale: _positive(k) & _positive(scale),
+            (1, 1),
+            lambda rng, shape, k, scale: rng.gamma(k, scale, shape),
+            lambda u, k, scale: scale * special.gammaincinv(k, u),
+            cdf=lambda x, k, scale: special.gammainc(k, np.maximum(x, 0) / scale),
+        ),
+        "exponential": Distribution(
+            {"rate": 1.0},
+            "a rate above 0",
+            _positive,
+            (1,),
+            lambda rng, shape, rate: rng.standard_exponential(shape) / rate,
+            lambda u, rate: -np.log1p(-u) / rate,
+            cdf=lambda x, rate: -np.expm1(-rate * np.maximum(x, 0)),
+        ),
+        "t": Distribution(
+            {"df": None},
+            "a finite df above 0",
+            _positive,
+            (1,),
+            lambda rng, shape, df: rng.standard_t(df, shape),
+            _t_quantile,
+            cdf=lambda x, df: special.stdtr(df, x),
+        ),
+        "bernoulli": Distribution(
+            {"p": None},
+            "a probability from 0 to 1",
+            _probability,
+            (0.5,),
+            lambda rng, shape, p: (rng.random(shape) < p).astype(np.float64),
+            lambda u, p: np.asarray((u > 1 - p) | (p == 1), dtype=np.float64),
+            masses=lambda p: [1 - p, p],
+        ),
+        "binomial": Distribution(
+            {"n": None, "p": None},
+            "a whole n from 0 to 1e15 and a probability from 0 to 1",
+            lambda n, p: (n >= 0) & (n <= 1e15) & (np.floor(n) == n) & _probability(p),
+            (1, 0.5),
+            lambda rng, shape, n, p: rng.binomial(np.asarray(n, np.int64), p, shape).astype(np.float64),
+            lambda u, n, p: _count_quantile("binom", u, n, p),
+        ),
+        "poisson": Distribution(
+            {"mean": None},
+            "a mean from 0 to 1e15",
+            lambda mean: (mean >= 0) & (mean <= 1e15),
+            (1,),
+            lambda rng, shape, mean: rng.poisson(mean, shape).astype(np.float64),
+            lambda u, mean: _count_quantile("poisson", u, mean),
+        ),
+        # The list of probabilities is spread into one parameter for each category.
+        "categorical": Distribution(
+            {"probabilities": None},
+            "probabilities of 0 or more that sum to 1",
+            _sum_to_one,
+            (),
+            lambda rng, shape, *probabilities: _category(rng.random(shape), *probabilities),
+            _category,
+            masses=lambda *probabilities: list(probabilities),
+        ),
+    }
+)

@@ -19,7 +19,7 @@ _PLAIN = OPERATORS | {name: function for name, (function, _, _) in FUNCTIONS.ite
 
 
 @lru_cache(maxsize=4096)
-def parse(text: str, special: frozenset[str] = frozenset()) -> "Expression":
+def parse(text: str, special: frozenset[str] = frozenset()) -> Expression:
     """Read an expression. `special` names the calls, beyond the plain functions, that it may make."""
     return Expression(read_tree(text, special), text)
 
@@ -46,7 +46,7 @@ class Expression:
         with np.errstate(all="ignore"):
             return evaluate(self.root, values, special)
 
-    def bind(self, constants: Mapping[str, Any]) -> "Expression":
+    def bind(self, constants: Mapping[str, Any]) -> Expression:
         """Put numbers, labels or other nodes in place of names, and work out all that becomes constant."""
         return _bind(self, tuple([(name, constants[name]) for name in self.names if name in constants]))
 

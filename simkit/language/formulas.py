@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
+lazy from formulaic import Formula as Wilkinson
+lazy from formulaic.parser import DefaultFormulaParser
+lazy from formulaic.parser.algos.tokenize import tokenize
+
 from simkit.errors import SimkitError, unknown
 from simkit.language.expressions import Expression, parse
 from simkit.language.parsing import MAX_LENGTH, TYPOGRAPHY, WORD
@@ -72,7 +76,7 @@ class Formula:
     def __hash__(self) -> int:
         return hash(self.definition)
 
-    def bind(self, constants: Mapping[str, Any]) -> "Formula":
+    def bind(self, constants: Mapping[str, Any]) -> Formula:
         """Fill in factors, as the cut-off in `I(x > cutoff)`. Terms keep their names."""
         if self.variables.isdisjoint(constants):
             return self
@@ -136,9 +140,6 @@ def _parse(text: str, blocks: tuple[tuple[str, tuple[str, ...]], ...]) -> Formul
 
 def _expand(text: str, blocks: Mapping[str, Sequence[str]]) -> list[list[Any]]:
     """Give the factors of each term, on the left and on the right."""
-    from formulaic import Formula as Wilkinson
-    from formulaic.parser import DefaultFormulaParser
-
     parser = DefaultFormulaParser(feature_flags={"twosided"})
     try:
         plain = _with_members(text.translate(TYPOGRAPHY), blocks)
@@ -206,8 +207,6 @@ def _kind(node: Any) -> str:
 
 def _with_members(text: str, blocks: Mapping[str, Sequence[str]]) -> str:
     """Expand blocks before the operators act, so that `x - x1` and `x^2` do what they say."""
-    from formulaic.parser.algos.tokenize import tokenize
-
     if not blocks:
         return text
     pieces = []

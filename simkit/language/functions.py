@@ -87,49 +87,57 @@ def _round(value: Any, digits: Any = 0.0) -> Any:
     return np.round(value, int(digits))
 
 
-COMPARISONS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
-OPERATORS: dict[str, Callable[..., Any]] = {
-    "+": _on_numbers(np.add),
-    "-": _on_numbers(np.subtract),
-    "*": _on_numbers(np.multiply),
-    "/": _on_numbers(np.divide),
-    "//": _on_numbers(np.floor_divide),
-    "%": _on_numbers(np.mod),
-    "**": _on_numbers(
-        lambda base, power: base * base if isinstance(power, float) and power == 2 else np.power(base, power)
-    ),
-    "negative": _on_numbers(np.negative),
-    "and": _on_numbers(lambda *parts: reduce(_both, parts)),
-    "or": _on_numbers(lambda *parts: reduce(_either, parts)),
-    "not": _on_numbers(_opposite),
-    "chain": _chain,
-    "in": _among,
-    **{symbol: partial(_compare, test) for symbol, test in COMPARISONS.items()},
-}
+COMPARISONS = frozendict(
+    {
+        "<": operator.lt,
+        "<=": operator.le,
+        ">": operator.gt,
+        ">=": operator.ge,
+        "==": operator.eq,
+        "!=": operator.ne,
+    }
+)
+OPERATORS: frozendict[str, Callable[..., Any]] = frozendict(
+    {
+        "+": _on_numbers(np.add),
+        "-": _on_numbers(np.subtract),
+        "*": _on_numbers(np.multiply),
+        "/": _on_numbers(np.divide),
+        "//": _on_numbers(np.floor_divide),
+        "%": _on_numbers(np.mod),
+        "**": _on_numbers(
+            lambda base, power: (
+                base * base if isinstance(power, float) and power == 2 else np.power(base, power)
+            )
+        ),
+        "negative": _on_numbers(np.negative),
+        "and": _on_numbers(lambda *parts: reduce(_both, parts)),
+        "or": _on_numbers(lambda *parts: reduce(_either, parts)),
+        "not": _on_numbers(_opposite),
+        "chain": _chain,
+        "in": _among,
+        **{symbol: partial(_compare, test) for symbol, test in COMPARISONS.items()},
+    }
+)
 
 # Each function with the fewest and the most arguments that it takes.
-FUNCTIONS: dict[str, tuple[Callable[..., Any], int, int]] = {
-    "log": (_on_numbers(np.log), 1, 1),
-    "exp": (_on_numbers(np.exp), 1, 1),
-    "sqrt": (_on_numbers(np.sqrt), 1, 1),
-    "abs": (_on_numbers(np.abs), 1, 1),
-    "round": (_on_numbers(_round), 1, 2),
-    "floor": (_on_numbers(np.floor), 1, 1),
-    "ceil": (_on_numbers(np.ceil), 1, 1),
-    "min": (_on_numbers(lambda *parts: reduce(np.minimum, parts)), 2, 100),
-    "max": (_on_numbers(lambda *parts: reduce(np.maximum, parts)), 2, 100),
-    "clip": (_on_numbers(np.clip), 3, 3),
-    "where": (_where, 3, 3),
-    "logit": (_on_numbers(lambda p: np.log(p) - np.log1p(-p)), 1, 1),
-    "expit": (_on_numbers(lambda eta: 1 / (1 + np.exp(-eta))), 1, 1),
-    "odds": (_on_numbers(lambda p: np.divide(p, 1 - p)), 1, 1),
-    "missing": (lambda value: np.asarray(value != value, dtype=np.float64), 1, 1),
-    "finite": (_on_numbers(lambda value: np.isfinite(value).astype(np.float64)), 1, 1),
-}
+FUNCTIONS: frozendict[str, tuple[Callable[..., Any], int, int]] = frozendict(
+    {
+        "log": (_on_numbers(np.log), 1, 1),
+        "exp": (_on_numbers(np.exp), 1, 1),
+        "sqrt": (_on_numbers(np.sqrt), 1, 1),
+        "abs": (_on_numbers(np.abs), 1, 1),
+        "round": (_on_numbers(_round), 1, 2),
+        "floor": (_on_numbers(np.floor), 1, 1),
+        "ceil": (_on_numbers(np.ceil), 1, 1),
+        "min": (_on_numbers(lambda *parts: reduce(np.minimum, parts)), 2, 100),
+        "max": (_on_numbers(lambda *parts: reduce(np.maximum, parts)), 2, 100),
+        "clip": (_on_numbers(np.clip), 3, 3),
+        "where": (_where, 3, 3),
+        "logit": (_on_numbers(lambda p: np.log(p) - np.log1p(-p)), 1, 1),
+        "expit": (_on_numbers(lambda eta: 1 / (1 + np.exp(-eta))), 1, 1),
+        "odds": (_on_numbers(lambda p: np.divide(p, 1 - p)), 1, 1),
+        "missing": (lambda value: np.asarray(value != value, dtype=np.float64), 1, 1),
+        "finite": (_on_numbers(lambda value: np.isfinite(value).astype(np.float64)), 1, 1),
+    }
+)

@@ -30,49 +30,54 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 KEYWORDS = ("and", "or", "not", "if", "else", "in")
-CONSTANTS = {"true": 1.0, "false": 0.0, "inf": math.inf}
-_SYMBOLS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
-    **{ast.Pow: "**", ast.And: "and", ast.Or: "or", ast.Eq: "==", ast.NotEq: "!="},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-}
-_HINTS = {
-    r"&": "Write `and` in place of &.",
-    r"\|": "Write `or` in place of |.",
-    r"!(?!=)": "Write `not` in place of !.",
-    r"\d *%$": "Write a percentage as a proportion, such as 0.05.",
-    r"\d,\d": "Numbers take a decimal point and no thousands separator, as in 1234.5; a list is [20, 50].",
-    r"^[^(]*[^=<>!]=[^=]": "Compare with ==.",
-    r"\d *: *\d": "Write a sequence as seq(1, 4, 1), and a ratio as 1/4.",
-    r"^[^(\[]*,": "Put several values in square brackets, as in [20, 50].",
-}
+CONSTANTS = frozendict({"true": 1.0, "false": 0.0, "inf": math.inf})
+_SYMBOLS = frozendict[type, str]({
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
+    ast.Pow: "**", ast.And: "and", ast.Or: "or", ast.Eq: "==", ast.NotEq: "!=",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
+})  # fmt: skip
+_HINTS = frozendict(
+    {
+        r"&": "Write `and` in place of &.",
+        r"\|": "Write `or` in place of |.",
+        r"!(?!=)": "Write `not` in place of !.",
+        r"\d *%$": "Write a percentage as a proportion, such as 0.05.",
+        r"\d,\d": "Numbers take a decimal point and no thousands separator, as in 1234.5; "
+        "a list is [20, 50].",
+        r"^[^(]*[^=<>!]=[^=]": "Compare with ==.",
+        r"\d *: *\d": "Write a sequence as seq(1, 4, 1), and a ratio as 1/4.",
+        r"^[^(\[]*,": "Put several values in square brackets, as in [20, 50].",
+    }
+)
 # R's spellings. The nearest name would mislead: to plogis it is logit, the inverse.
-_R_FUNCTIONS = {
+_R_FUNCTIONS = frozendict({
     "c": "[1, 2, 3]", "factor": "C(x)", "ifelse": "where(condition, a, b)", "ln": "log(x)",
     "plogis": "expit(x)", "qlogis": "logit(p)", "pmin": "min(a, b)", "pmax": "max(a, b)",
     "poly": "x + I(x^2)", "rnorm": "normal(mean, sd)", "runif": "uniform(low, high)",
     "rbinom": "bernoulli(p) or binomial(trials, p)", "rpois": "poisson(mean)",
-}  # fmt: skip
+})  # fmt: skip
 
 # Calls that only some places allow, with their parameters and defaults. Their meaning is the caller's.
-SPECIAL: dict[str, Mapping[str, Node | None]] = {
-    **{
-        name: {**each.defaults, **({"lower": -math.inf, "upper": math.inf} if each.cdf else {})}
-        for name, each in DISTRIBUTIONS.items()
-    },
-    "groups": {"size": None, "count": None},
-    "risk": {"variable": None},
-    "quantile": {"expression": None, "q": None},
-    "seq": {"start": None, "stop": None, "step": 1.0},
-    "ar1": {"r": None},
-    "sum": {"expression": None},
-    "mean": {"expression": None},
-    "I": {"expression": None},
-    "C": {"expression": None, "levels": (), "reference": ()},
-    "scale": {"expression": None},
-    "offset": {"expression": None},
-    "strata": {},
-}
+SPECIAL: frozendict[str, Mapping[str, Node | None]] = frozendict(
+    {
+        **{
+            name: {**each.defaults, **({"lower": -math.inf, "upper": math.inf} if each.cdf else {})}
+            for name, each in DISTRIBUTIONS.items()
+        },
+        "groups": {"size": None, "count": None},
+        "risk": {"variable": None},
+        "quantile": {"expression": None, "q": None},
+        "seq": {"start": None, "stop": None, "step": 1.0},
+        "ar1": {"r": None},
+        "sum": {"expression": None},
+        "mean": {"expression": None},
+        "I": {"expression": None},
+        "C": {"expression": None, "levels": (), "reference": ()},
+        "scale": {"expression": None},
+        "offset": {"expression": None},
+        "strata": {},
+    }
+)
 
 
 def read_tree(text: str, special: Collection[str]) -> Node:
@@ -83,9 +88,9 @@ def read_tree(text: str, special: Collection[str]) -> Node:
     python = "".join(_disguise(token, atoms) for token in _TOKEN.finditer(text)).strip()
     try:
         return _Reader(atoms, special).node(ast.parse(python, mode="eval").body, 0)
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise SimkitError(f"an expression is nested more than {MAX_DEPTH} deep. Split it up.") from None
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, text)]
         if text.count("(") != text.count(")"):
             hints.insert(0, "Its brackets do not match.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,10 +16,10 @@ class Call:
     """A function or an operator, with every argument in its place and defaults filled in."""
 
     function: str
-    arguments: tuple["Node", ...]
+    arguments: tuple[Node, ...]
 
 
-Node: TypeAlias = float | str | Name | Call | tuple["Node", ...]
+type Node = float | str | Name | Call | tuple["Node", ...]
 
 
 def walk(node: Node) -> Iterator[Node]:

@@ -162,7 +162,7 @@ class Measure(NamedTuple):
     ideal: float | Literal["level", "truth"] | None = None  # where figures draw a line
 
 
-MEASURES: dict[str, Measure] = {
+MEASURES: frozendict[str, Measure] = frozendict({
     "failure_rate": Measure(failure_rate, "Failure rate",
         "The share of replicates with no finite estimate.", "replicates", "share"),
     "nonconvergence_rate": Measure(nonconvergence_rate, "Non-convergence rate",
@@ -207,7 +207,7 @@ MEASURES: dict[str, Measure] = {
         "Power or size, with a missing test counted as no rejection.", "replicates", "share"),
     "conditional_rejection_rate": Measure(conditional_rejection_rate, "Conditional rejection rate",
         "The share of rejections among the tests that exist.", "n_tests", "share"),
-}  # fmt: skip
+})  # fmt: skip
 
 STATUS_COUNTS = tuple(f"n_{name}" for name in STATUS_NAMES)
 _UNCONVERGED = np.isin(list(Status), [Status.NOT_CONVERGED, Status.ITERATION_LIMIT, Status.FALSE_CONVERGENCE])

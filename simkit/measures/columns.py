@@ -20,19 +20,21 @@ _COMPARISONS = (
     re.compile(r"""(?P<label>[^"']*)["']\s*[=!]=\s*(?P<column>status|separation|estimand)\b"""),
 )
 
-COLUMNS: dict[str, Callable[[Part], Any]] = {
-    "replicate": lambda rows: rows.replicate,
-    "estimate": lambda rows: rows.estimate,
-    "se": lambda rows: rows.se,
-    "lower": lambda rows: rows.lower,
-    "upper": lambda rows: rows.upper,
-    "p_value": lambda rows: rows.p_value,
-    "status": lambda rows: _STATUS_LABELS[rows.status],
-    "separation": lambda rows: _SEPARATION_LABELS[rows.separation],
-    "separated": lambda rows: _SEPARATED[rows.separation],
-    "n_rows": lambda rows: rows.n_rows.astype(float),
-    "n_events": lambda rows: rows.n_events,
-}
+COLUMNS: frozendict[str, Callable[[Part], Any]] = frozendict(
+    {
+        "replicate": lambda rows: rows.replicate,
+        "estimate": lambda rows: rows.estimate,
+        "se": lambda rows: rows.se,
+        "lower": lambda rows: rows.lower,
+        "upper": lambda rows: rows.upper,
+        "p_value": lambda rows: rows.p_value,
+        "status": lambda rows: _STATUS_LABELS[rows.status],
+        "separation": lambda rows: _SEPARATION_LABELS[rows.separation],
+        "separated": lambda rows: _SEPARATED[rows.separation],
+        "n_rows": lambda rows: rows.n_rows.astype(float),
+        "n_events": lambda rows: rows.n_events,
+    }
+)
 
 
 def columns_of(rows: Rows | Part, names: Iterable[str]) -> dict[str, Any]:

@@ -163,7 +163,7 @@ def _try_out(name: str, text: str, factors: Mapping[str, Any]) -> None:
         cell = Cell(rows, Truth(0.3, 0, "given"))
         try:
             own_measures({name: text}, cell, measure_cell(cell), {**factors, "estimand": ""})
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise SimkitError(
                 'it must give one number for each replicate. Compare a label, as in `status == "ok"`.'
             ) from None

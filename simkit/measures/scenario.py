@@ -39,7 +39,7 @@ def summarize_scenario(
 
 
 def _summarize_cell(
-    study: Study, scenario: Scenario, fits: "_Fits", pair: Pair, kept: Flags | None
+    study: Study, scenario: Scenario, fits: _Fits, pair: Pair, kept: Flags | None
 ) -> dict[str, Any]:
     method, truth = fits.methods[pair[0]], fits.truths[pair]
     rows, n_dropped, n_fallback = fits.handled(*pair)

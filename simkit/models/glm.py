@@ -51,7 +51,7 @@ class Family:
     likelihood: Likelihood
     start: Callable[[Basis], Floats]
     log_link: bool
-    solve: Callable[["Family", Part, Settings, Request], Solution]
+    solve: Callable[[Family, Part, Settings, Request], Solution]
 
     def fit(self, design: Design, settings: Settings, request: Request) -> Estimates:
         """Fit every replicate. Those that lose rows are few and need more work, so they are fitted apart."""

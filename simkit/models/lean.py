@@ -50,4 +50,4 @@ class Routine:
         return numba.typeof(self._dispatcher)
 
 
-LEAN: dict[str, Any] = {"_nrt": False, "pipeline_class": _Compiler}
+LEAN: frozendict[str, Any] = frozendict({"_nrt": False, "pipeline_class": _Compiler})

@@ -117,11 +117,11 @@ class Maxima(NamedTuple):
     value: Floats  # (J,)
     converged: Flags  # (J,)
 
-    def take(self, jobs: Integers | Flags) -> "Maxima":
+    def take(self, jobs: Integers | Flags) -> Maxima:
         """Copy some of the jobs."""
         return Maxima(self.beta[jobs], self.value[jobs], self.converged[jobs])
 
-    def put(self, jobs: Integers, others: "Maxima") -> None:
+    def put(self, jobs: Integers, others: Maxima) -> None:
         """Replace some of the jobs."""
         self.beta[jobs], self.value[jobs], self.converged[jobs] = others
 

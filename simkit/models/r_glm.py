@@ -10,14 +10,16 @@ from simkit.models.contract import Design, Estimates, Flags, Floats, Model, Requ
 from simkit.models.inference import add_wald, chi_squared_p, wanted_terms, withdraw
 from simkit.models.scoring import CONVERGED, FAILED, LOG_BINOMIAL, LOGIT, POISSON, PROBIT, Fits, score_batch
 
-_FAMILIES = {
-    "logistic": LOGIT,
-    "probit": PROBIT,
-    "log_binomial": LOG_BINOMIAL,
-    "poisson": POISSON,
-    "modified_poisson": POISSON,
-}
-_LEVERAGE_POWERS = {"model": -1, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+_FAMILIES = frozendict(
+    {
+        "logistic": LOGIT,
+        "probit": PROBIT,
+        "log_binomial": LOG_BINOMIAL,
+        "poisson": POISSON,
+        "modified_poisson": POISSON,
+    }
+)
+_LEVERAGE_POWERS = frozendict({"model": -1, "HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2})
 # R's rule stops well within both of these when it has found the maximum.
 _NEAR_ERRORS, _NEAR_PREDICTOR = 0.05, 0.01
 

@@ -39,15 +39,17 @@ _MODELS: list[Model] = [
     ORDINAL_MODEL,
     MULTINOMIAL_MODEL,
 ]
-MODELS: dict[str, Model] = {model.name: model for model in _MODELS}
+MODELS: frozendict[str, Model] = frozendict({model.name: model for model in _MODELS})
 
 _EVERYTHING = Request()
-_OUTCOME_WORDS = {
-    "binary": "0 or 1",
-    "count": "a count",
-    "continuous": "continuous",
-    "categories": "categorical",
-}
+_OUTCOME_WORDS = frozendict(
+    {
+        "binary": "0 or 1",
+        "count": "a count",
+        "continuous": "continuous",
+        "categories": "categorical",
+    }
+)
 
 
 def make_settings(

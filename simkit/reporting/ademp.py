@@ -10,13 +10,15 @@ from simkit.reporting.overview import Overview
 from simkit.reporting.tables import measure_table
 
 _MOST_LEVELS = 30
-_SOURCES = {
-    "given": "given in the study",
-    "generating": "the generating coefficient",
-    "limit": "the method's own large-sample limit",
-    "population": "the population's value",
-    "none": "none",
-}
+_SOURCES = frozendict(
+    {
+        "given": "given in the study",
+        "generating": "the generating coefficient",
+        "limit": "the method's own large-sample limit",
+        "population": "the population's value",
+        "none": "none",
+    }
+)
 
 
 def design_tables(view: Overview, most_rows: int) -> dict[str, list[Table]]:

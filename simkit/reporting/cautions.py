@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from simkit.reporting.overview import Overview
+lazy from simkit.models.exact.model import TOO_LARGE_ADVICE
 
 FEW = 100  # below this, a rate's Monte Carlo error can pass 0.05, and the errors are themselves unsure
 FEW_MARK = "†"
@@ -134,7 +135,6 @@ def heavy_tails(view: Overview) -> Caution | None:
 def too_large(view: Overview) -> Caution | None:
     if not view.summary["n_too_large"].any():
         return None
-    from simkit.models.exact.model import TOO_LARGE_ADVICE  # which brings in numba
 
     text = f"failed with the status {TOO_LARGE_ADVICE}"
     return _counted(view, "n_too_large", "Too large for exact regression", text)

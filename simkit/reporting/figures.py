@@ -22,17 +22,19 @@ class Kind(NamedTuple):
     most_scenarios: int | None = None  # shown unless the user says which
 
 
-KINDS = {
-    "line": Kind(curves.line, ("x",)),
-    "nested_loop": Kind(loops.nested_loop),
-    "zip": Kind(replicates.zip_plot, measures=("coverage",), most_scenarios=2),
-    "lollipop": Kind(lollipops.lollipop),
-    "heatmap": Kind(heatmaps.heatmap, ("x", "y")),
-    "distribution": Kind(replicates.distribution, measures=("failure_rate",), most_scenarios=3),
-    "status": Kind(loops.status, measures=("failure_rate",)),
-    "power": Kind(curves.power, ("x",), ("rejection_rate", "conditional_rejection_rate")),
-    "published": Kind(agreement.published),
-}
+KINDS = frozendict(
+    {
+        "line": Kind(curves.line, ("x",)),
+        "nested_loop": Kind(loops.nested_loop),
+        "zip": Kind(replicates.zip_plot, measures=("coverage",), most_scenarios=2),
+        "lollipop": Kind(lollipops.lollipop),
+        "heatmap": Kind(heatmaps.heatmap, ("x", "y")),
+        "distribution": Kind(replicates.distribution, measures=("failure_rate",), most_scenarios=3),
+        "status": Kind(loops.status, measures=("failure_rate",)),
+        "power": Kind(curves.power, ("x",), ("rejection_rate", "conditional_rejection_rate")),
+        "published": Kind(agreement.published),
+    }
+)
 
 
 def plot(

@@ -189,13 +189,15 @@ def _html(table: Table) -> str:
     )
 
 
-FORMATS: dict[str, Callable[[Table], str]] = {
-    "table": _terminal,
-    "csv": _csv,
-    "markdown": _markdown,
-    "latex": _latex,
-    "html": _html,
-}
+FORMATS: frozendict[str, Callable[[Table], str]] = frozendict(
+    {
+        "table": _terminal,
+        "csv": _csv,
+        "markdown": _markdown,
+        "latex": _latex,
+        "html": _html,
+    }
+)
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore inside a word, as in log_binomial, means nothing to Markdown.

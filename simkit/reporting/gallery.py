@@ -11,19 +11,22 @@ _MOST_AXES = 6  # for estimands and scales, in one figure
 _MOST_POINTS = 6_000
 _MOST_OWN_MEASURES = 4
 _MOST_ROWS_READ = 5_000_000
-_CAPTIONS = {
-    "line": "{title}.{bands}",
-    "power": "{title}: power, or size where the null hypothesis holds. The dashed line is the nominal size."
-    "{bands}",
-    "lollipop": "{title}.{bands}",
-    "nested_loop": "{title} in every scenario. The steps beneath give each factor's level, lowest first.",
-    "heatmap": "{title} in every scenario. A hatched cell has no value.",
-    "status": "How the fits ended. Pale colours have a finite estimate, and dark ones do not.",
-    "distribution": "The estimates. Percentages give those that are infinite, beyond the axis or missing.",
-    "zip": "Intervals, ranked by their distance from the truth. With nominal coverage, the colour starts "
-    "at the dashed line.",
-    "published": "Our figures against the published ones. Cells with no finite value are not drawn.",
-}
+_CAPTIONS = frozendict(
+    {
+        "line": "{title}.{bands}",
+        "power": "{title}: power, or size where the null hypothesis holds. "
+        "The dashed line is the nominal size.{bands}",
+        "lollipop": "{title}.{bands}",
+        "nested_loop": "{title} in every scenario. The steps beneath give each factor's level, lowest first.",
+        "heatmap": "{title} in every scenario. A hatched cell has no value.",
+        "status": "How the fits ended. Pale colours have a finite estimate, and dark ones do not.",
+        "distribution": "The estimates. Percentages give those that are infinite, "
+        "beyond the axis or missing.",
+        "zip": "Intervals, ranked by their distance from the truth. With nominal coverage, the colour starts "
+        "at the dashed line.",
+        "published": "Our figures against the published ones. Cells with no finite value are not drawn.",
+    }
+)
 
 
 class Choice(NamedTuple):

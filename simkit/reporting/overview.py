@@ -23,7 +23,7 @@ class Overview:
 
     stored: Stored
     summary: pd.DataFrame
-    source: "Overview | None" = None  # all the rows, if these are only some
+    source: Overview | None = None  # all the rows, if these are only some
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
@@ -55,7 +55,7 @@ class Overview:
         return replace(self, summary=self.summary[kept], source=self.whole) if not kept.all() else self
 
     @property
-    def whole(self) -> "Overview":
+    def whole(self) -> Overview:
         return self.source or self
 
     @property

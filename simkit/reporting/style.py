@@ -29,38 +29,40 @@ GREY = "#666666"
 PAGE_WIDTH = 7.0  # inches: a journal's two columns
 FILE_TYPES = ("svg", "pdf", "png")
 
-_SETTINGS: dict[Any, Any] = {
-    "figure.autolayout": False,
-    "figure.constrained_layout.use": False,
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.labelsize": 8,
-    "figure.labelsize": 8,
-    "figure.titlesize": 9,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "legend.fontsize": 8,
-    "legend.frameon": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.6,
-    "xtick.major.width": 0.6,
-    "ytick.major.width": 0.6,
-    "axes.titley": 1.0,  # placing titles automatically is slow
-    "axes.titlepad": 4,
-    "axes.formatter.useoffset": False,
-    "axes.prop_cycle": cycler(color=COLOURS),
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
-    "text.hinting": "none",  # so that text has one width at every resolution
-    "text.usetex": False,
-    "text.parse_math": True,
-    "svg.fonttype": "none",
-    "savefig.dpi": 300,
-    "svg.hashsalt": "simkit",  # with no date either, the same figure gives the same bytes
-}
+_SETTINGS: frozendict[Any, Any] = frozendict(
+    {
+        "figure.autolayout": False,
+        "figure.constrained_layout.use": False,
+        "font.size": 8,
+        "axes.titlesize": 8,
+        "axes.labelsize": 8,
+        "figure.labelsize": 8,
+        "figure.titlesize": 9,
+        "xtick.labelsize": 7,
+        "ytick.labelsize": 7,
+        "legend.fontsize": 8,
+        "legend.frameon": False,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.linewidth": 0.6,
+        "xtick.major.width": 0.6,
+        "ytick.major.width": 0.6,
+        "axes.titley": 1.0,  # placing titles automatically is slow
+        "axes.titlepad": 4,
+        "axes.formatter.useoffset": False,
+        "axes.prop_cycle": cycler(color=COLOURS),
+        "lines.linewidth": 1.2,
+        "lines.markersize": 3.5,
+        "text.hinting": "none",  # so that text has one width at every resolution
+        "text.usetex": False,
+        "text.parse_math": True,
+        "svg.fonttype": "none",
+        "savefig.dpi": 300,
+        "svg.hashsalt": "simkit",  # with no date either, the same figure gives the same bytes
+    }
+)
 _MISSING_GLYPH = "Glyph .* missing from font"
-_UNDATED: dict[str, Any] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_UNDATED: frozendict[str, Any] = frozendict({"svg": {"Date": None}, "pdf": {"CreationDate": None}})
 
 
 class Look(NamedTuple):
@@ -77,7 +79,7 @@ class ShownFigure(Figure):
 
 def figure_style() -> AbstractContextManager[None]:
     """Draw inside this context. The user's own matplotlib settings are left as they were."""
-    return matplotlib.rc_context(_SETTINGS)
+    return matplotlib.rc_context(dict(_SETTINGS))
 
 
 def new_figure(width: float = PAGE_WIDTH, height: float = 3.0) -> Figure:

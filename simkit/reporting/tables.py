@@ -14,7 +14,7 @@ from simkit.reporting.overview import Names, Overview, spread_out
 from simkit.store.stored import Stored
 
 MOST_ROWS = 200  # of an abridged table
-_HEADINGS = {"failure_rate": "failures", "rejection_rate": "rejections"}
+_HEADINGS = frozendict({"failure_rate": "failures", "rejection_rate": "rejections"})
 
 
 def summary_table(
@@ -190,7 +190,7 @@ def _cells(view: Overview, measure: str) -> list[Numeral]:
     summary = view.summary
     # Where the whole study is small, a mark on every cell would say nothing.
     marked = cautions.rests_on_few(view, measure) & (summary["replicates"] >= cautions.FEW)
-    cells = map(with_error, summary[measure].tolist(), summary[f"{measure}_mcse"].tolist())
+    cells = map(with_error, summary[measure].tolist(), summary[f"{measure}_mcse"].tolist(), strict=True)
     return [
         Numeral(cell + cautions.FEW_MARK) if few else cell for cell, few in zip(cells, marked, strict=True)
     ]

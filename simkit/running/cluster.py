@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from typing import Any
 
 from joblib import parallel_config
 from joblib._dask import DaskDistributedBackend
+lazy from distributed import Client, KilledWorker
 
 from simkit.errors import RunFailed, SimkitError
 from simkit.running.progress import notice
@@ -22,12 +24,8 @@ class Cluster(Workers):
 
     def __init__(self, address: str) -> None:
         super().__init__(None)
-        try:
-            from distributed import Client
-        except ImportError:
-            raise SimkitError(
-                'a scheduler needs Dask. Install it with: pip install "dask[distributed]"'
-            ) from None
+        if find_spec("distributed") is None:
+            raise SimkitError('a scheduler needs Dask. Install it with: pip install "dask[distributed]"')
         if not isinstance(address, str) or not address.strip():
             raise SimkitError(f"the scheduler must be an address such as tcp://HOST:8786, not {address!r}.")
         try:
@@ -48,8 +46,6 @@ class Cluster(Workers):
         return True
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-        from distributed import KilledWorker
-
         try:
             yield from super().map(function, tasks)
         except (KilledWorker, CancelledError, OSError, ImportError) as error:

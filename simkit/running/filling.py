@@ -80,9 +80,7 @@ def check_methods_work(needs: Iterable[Need], store: FitStore) -> None:
         )
 
 
-def _outcomes(
-    backlog: Backlog, workers: Workers, scratch: Path
-) -> Generator[tuple[Task, Outcome], None, None]:
+def _outcomes(backlog: Backlog, workers: Workers, scratch: Path) -> Generator[tuple[Task, Outcome]]:
     """Yield finished tasks. Each has to be settled before the next is asked for."""
     # A short task of each sort shows what the rest will cost.
     probes = [backlog.take(_PROBE_SECONDS, queue) for queue in (backlog.truths, backlog.fits) if queue]

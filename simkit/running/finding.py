@@ -58,5 +58,5 @@ class ScenarioFinder:
 def _as_number(given: Any) -> float:
     try:
         return float({"true": 1, "false": 0}.get(str(given).lower(), given))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return math.nan

@@ -9,6 +9,8 @@ from time import monotonic
 from typing import Any
 
 from numba.core import event
+lazy from rich import progress
+lazy from rich.console import Console
 
 from simkit.reporting.formats import printable
 from simkit.reporting.numerals import duration
@@ -80,8 +82,6 @@ class Progress:
         if not (self.shown and sys.stderr.isatty()):
             yield
             return
-        from rich import progress
-        from rich.console import Console
 
         # Refreshing itself would take a thread, and then workers could not be forked.
         self._bar = progress.Progress(

@@ -5,21 +5,26 @@ from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from simkit.errors import SimkitError
 from simkit.running.finding import ScenarioFinder
 from simkit.store.folder import KEYS
 from simkit.store.stored import Stored
+lazy from simkit.reporting.figures import plot
+lazy from simkit.reporting.report import write_report
+lazy from simkit.reporting.tables import summary_html, summary_table
+lazy from simkit.running.needs import need_of
+lazy from simkit.running.workers import one_blas_thread
+lazy from simkit.simulation import plan, replicates
+lazy from simkit.study.reading import restore_study
+lazy from simkit.study.resolved import Scenario, Study
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
 
-    from simkit.study.resolved import Scenario, Study
-
-
-def load(folder: str | PathLike[str]) -> "Results":
+def load(folder: str | PathLike[str]) -> Results:
     """Open the results that a run left in a folder."""
     return Results(folder)
 
@@ -40,11 +45,8 @@ class Results(Stored):
         super().__init__(folder, detach)
         self.reused, self.computed = reused, computed
 
-    def dataset(self, replicate: int, **factors: Any) -> "pd.DataFrame":
+    def dataset(self, replicate: int, **factors: Any) -> pd.DataFrame:
         """Draw again the data of one replicate, counted from 1, in the scenario with these factor values."""
-        from simkit.running.workers import one_blas_thread
-        from simkit.simulation import plan, replicates
-
         scenario = self.scenario(factors)
         count = plan.replicate_count(scenario)
         if isinstance(replicate, bool) or not hasattr(replicate, "__index__") or not 1 <= replicate <= count:
@@ -52,10 +54,8 @@ class Results(Stored):
         with one_blas_thread():
             return replicates.dataset(scenario, int(replicate))
 
-    def scenario(self, factors: Mapping[str, Any]) -> "Scenario":
+    def scenario(self, factors: Mapping[str, Any]) -> Scenario:
         """Find the one scenario with these factor values, or with this label under `scenario`."""
-        from simkit.running.needs import need_of
-
         label = ScenarioFinder({row["label"]: row["factors"] for row in self.manifest["scenarios"]}).find(
             factors
         )
@@ -69,32 +69,22 @@ class Results(Stored):
             )
         return scenario
 
-    def plot(self, kind: str | None = None, measure: str | None = None, **options: Any) -> "Figure":
+    def plot(self, kind: str | None = None, measure: str | None = None, **options: Any) -> Figure:
         """Draw one of the report's figures."""
-        from simkit.reporting.figures import plot
-
         return plot(self, kind, measure, **options)
 
     def report(self, path: str | PathLike[str] | None = None, figure_files: bool = False) -> Path:
         """Write the report, by default as report.html in the results folder."""
-        from simkit.reporting.report import write_report
-
         return write_report(self, path, figure_files)
 
     def __repr__(self) -> str:
-        from simkit.reporting.tables import summary_table
-
         return summary_table(self)
 
     def _repr_html_(self) -> str:
-        from simkit.reporting.tables import summary_html
-
         return summary_html(self)
 
     @cached_property
-    def _study(self) -> "Study":
-        from simkit.study.reading import restore_study
-
+    def _study(self) -> Study:
         files = {name: self.read_file(copy) for name, copy in self.manifest["study_files"].items()}
         return restore_study(self.manifest["document"], files)
 

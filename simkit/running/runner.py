@@ -21,6 +21,8 @@ from simkit.store.fits import FitStore, encode, gaps
 from simkit.store.folder import claim, is_results_folder, read_manifest, writing_to
 from simkit.study.reading import read_study
 from simkit.study.resolved import Study
+lazy from simkit.reporting.report import write_report
+lazy from simkit.running.cluster import Cluster
 
 StudyLike = str | PathLike[str] | Mapping[str, Any] | Study
 
@@ -79,7 +81,7 @@ def open_run(
     shard: tuple[int, int] | None = None,
     progress: bool = True,
     report: bool = False,
-) -> Iterator["Run"]:
+) -> Iterator[Run]:
     """Check a study and its folder, and hold the workers and the folder's lock while the run lasts."""
     if out is None and (shard is not None or report):
         raise SimkitError(f"{'a report' if report else 'a shard'} needs a results folder: give `out`.")
@@ -118,8 +120,6 @@ class Run:
         if is_results_folder(self.folder):
             self._claim()
         if scheduler is not None:
-            from simkit.running.cluster import Cluster
-
             self._workers = stack.enter_context(closing(Cluster(scheduler)))
         self._keys = keys_of(self.needs)
         self.store = FitStore(self.folder, {*self._keys["fits"], *self._keys["truths"]})
@@ -175,8 +175,6 @@ class Run:
 
     def write_report(self, results: Results) -> None:
         """Write the report, and share its figures out if the run was long enough to need workers."""
-        from simkit.reporting.report import write_report
-
         write_report(results, mapper=self._local.map_inherited if self._local.started else map)
 
     def add_comparison(self, content: bytes) -> None:

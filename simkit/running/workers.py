@@ -13,7 +13,11 @@ from functools import cache, partial
 from multiprocessing import resource_tracker
 from typing import Any
 
+lazy from joblib import Parallel, cpu_count, delayed, parallel_config
+lazy from threadpoolctl import ThreadpoolController
+
 from simkit.errors import RunFailed, SimkitError
+lazy from simkit.running.forking import Forks, can_fork
 
 WORTH_STARTING = 2.5  # seconds of work below which starting workers costs more than it saves
 _FORK_SPEEDUP = 4  # forked workers pay off that much sooner
@@ -42,7 +46,6 @@ class Workers:
     def count(self) -> int:
         if self._jobs == 1:
             return 1
-        from joblib import cpu_count
 
         # No result depends on the count, and a slip such as 2000 must not exhaust the machine.
         return (
@@ -59,11 +62,7 @@ class Workers:
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         """Yield each task with its result, as they finish."""
-        from joblib import Parallel, delayed
-
         if not self.started and self._can_fork():
-            from simkit.running.forking import Forks
-
             self._forks = Forks(self.count(), partial(_serve, os.getpid()))
         self.started = True
         if self._forks is None:  # forks inherit the limit
@@ -111,13 +110,9 @@ class Workers:
             self._forks, self.started = None, False
 
     def _can_fork(self) -> bool:
-        from simkit.running.forking import can_fork
-
         return self._may_fork and can_fork()
 
     def _backend(self) -> AbstractContextManager[Any]:
-        from joblib import parallel_config
-
         if self._forks is not None:
             return parallel_config(self._forks, n_jobs=self.count())
         return parallel_config(
@@ -135,7 +130,6 @@ def one_blas_thread() -> Iterator[None]:
 @cache
 def blas_libraries() -> Any:
     import scipy.linalg  # noqa: F401 (numba calls SciPy's BLAS, which has to be loaded to be found)
-    from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
 

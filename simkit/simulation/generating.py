@@ -16,7 +16,7 @@ from simkit.language.terms import factors_of, product_key
 from simkit.language.tree import Call, Name, Node
 from simkit.study.process import SET, Coefficient, Drawn, Process, Regression
 
-_PREFIXES = {"ordinal": "cumulative_", "multinomial": "multinomial_"}
+_PREFIXES = frozendict({"ordinal": "cumulative_", "multinomial": "multinomial_"})
 
 
 class Parts(NamedTuple):

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+lazy import statsmodels.formula.api as formulas
+lazy from statsmodels.genmod import cov_struct, families
 
 from simkit.errors import OptionError, SimkitError, unknown
 from simkit.language.batch import Batch
@@ -34,17 +36,19 @@ _LOOSE = (
     "disp",
 )
 # The built-in model that maximises the same likelihood, by class or family, and link.
-_TWINS = {
-    ("logit", "logit"): "logistic",
-    ("probit", "probit"): "probit",
-    ("poisson", "log"): "poisson",
-    ("ols", "identity"): "linear",
-    ("gaussian", "identity"): "linear",
-    ("binomial", "logit"): "logistic",
-    ("binomial", "probit"): "probit",
-    ("binomial", "log"): "log_binomial",
-    ("mnlogit", "multinomial_logit"): "multinomial",
-}
+_TWINS = frozendict(
+    {
+        ("logit", "logit"): "logistic",
+        ("probit", "probit"): "probit",
+        ("poisson", "log"): "poisson",
+        ("ols", "identity"): "linear",
+        ("gaussian", "identity"): "linear",
+        ("binomial", "logit"): "logistic",
+        ("binomial", "probit"): "probit",
+        ("binomial", "log"): "log_binomial",
+        ("mnlogit", "multinomial_logit"): "multinomial",
+    }
+)
 
 
 def check(estimator: Statsmodels, layout: Layout, categories: int, process: Process) -> tuple[str, ...]:
@@ -167,9 +171,6 @@ def _terms(estimator: Statsmodels, terms: tuple[str, ...]) -> tuple[str, ...]:
 
 def _arguments(estimator: Statsmodels) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """Give the model's class, with the options for its constructor and those for its `fit`."""
-    import statsmodels.formula.api as formulas
-    from statsmodels.genmod import cov_struct, families
-
     model_class = getattr(formulas, estimator.class_name).__self__
     options = dict(estimator.options)
     if "family" in options or "link" in options:

@@ -28,11 +28,13 @@ from simkit.store.folder import FITS, SUPERSEDED, checksum, write_whole, writing
 
 FILE_ROWS = 2**17  # bounds the memory of whoever writes or reads a file
 
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("estimate", "se", "lower", "upper", "p_value", "n_events", "weight"), np.float64),
-    **dict.fromkeys(("status", "separation"), np.int8),
-    **dict.fromkeys(("n_rows", "redraws"), np.int64),
-}
+_TYPES: frozendict[str, Any] = frozendict(
+    {
+        **dict.fromkeys(("estimate", "se", "lower", "upper", "p_value", "n_events", "weight"), np.float64),
+        **dict.fromkeys(("status", "separation"), np.int8),
+        **dict.fromkeys(("n_rows", "redraws"), np.int64),
+    }
+)
 
 
 class Fitted(NamedTuple):
@@ -58,7 +60,7 @@ class FitFile(NamedTuple):
     metadata: str
     content: pa.Buffer | Path  # or the scratch file that holds it
 
-    def left_in(self, scratch: Path) -> "FitFile":
+    def left_in(self, scratch: Path) -> FitFile:
         """Leave the content on disk, which spares sending it. If that fails, `add` will meet the cause."""
         path = scratch / uuid.uuid4().hex
         with suppress(OSError):
@@ -212,7 +214,7 @@ def read_index(path: Path) -> dict[str, Any] | None:
     try:
         with pa.OSFile(str(path)) as source:
             index = (pa.ipc.open_file(source).schema.metadata or {}).get(b"simkit", b"")
-    except (OSError, ValueError, pa.ArrowException):
+    except OSError, ValueError, pa.ArrowException:
         return None
     return json.loads(index) if path.name.startswith(_digest(index)) else None
 

@@ -10,6 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+lazy from filelock import FileLock, Timeout
+
 from simkit.errors import RunFailed, SimkitError
 
 FORMAT = "simkit-results"
@@ -57,7 +59,7 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     """Read a folder's manifest; None if it is missing, unreadable or another program's."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         return None
@@ -112,8 +114,6 @@ def claim(folder: Path, role: str, alone: bool = False) -> Iterator[Path]:
     Shards only add files, each under a name of its own, so they have a role each and run side by side.
     The operating system frees a lock when its process dies.
     """
-    from filelock import FileLock, Timeout
-
     locks, scratch = folder / LOCKS, folder / SCRATCH / role
     with ExitStack() as held:
         with writing_to(folder), ExitStack() as entering:

@@ -140,7 +140,7 @@ def current_keys(folder: Path) -> Keys | None:
     try:
         content = (folder / KEYS).read_bytes()
         sound = checksum(content) == (read_manifest(folder) or {})["files"][KEYS]["crc32"]
-    except (OSError, KeyError):
+    except OSError, KeyError:
         return None
     return json.loads(content) if sound else None
 

@@ -7,10 +7,12 @@ from contextlib import suppress
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+lazy import pandas as pd
+lazy import pyarrow.compute as pc
 
 from simkit.errors import SimkitError, unknown
 from simkit.store.folder import (
@@ -23,9 +25,6 @@ from simkit.store.folder import (
     read_manifest,
     seal,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _HELD_BYTES = 2**24  # files are read at once up to here, so small results outlive a later run's changes
 
@@ -53,23 +52,23 @@ class Stored:
                     self._held[name] = (self._root / name).read_bytes()
 
     @cached_property
-    def summary(self) -> "pd.DataFrame":
+    def summary(self) -> pd.DataFrame:
         """One row for each scenario, method and estimand."""
         return self._table(SUMMARY).to_pandas()
 
     @cached_property
-    def replicates(self) -> "pd.DataFrame":
+    def replicates(self) -> pd.DataFrame:
         """One row for each scenario, method, estimand and replicate."""
         return self.read_replicates()
 
     @cached_property
-    def comparison(self) -> "pd.DataFrame | None":
+    def comparison(self) -> pd.DataFrame | None:
         """One row for each published cell, if `simkit reproduce` made these results."""
         if self.folder is None or not (path := self.folder / COMPARISON).exists():
             return None
         try:
             return pq.ParquetFile(path, page_checksum_verification=True).read().to_pandas()
-        except (OSError, pa.ArrowException):
+        except OSError, pa.ArrowException:
             raise SimkitError(f"{path} is damaged. Run `simkit reproduce` again to restore it.") from None
 
     @property
@@ -84,10 +83,8 @@ class Stored:
         estimands: Collection[str] | None = None,
         columns: Sequence[str] | None = None,
         replicates: Collection[int] | None = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """Read the rows with these labels and replicate numbers, opening only the files that hold them."""
-        import pyarrow.compute as pc
-
         given = {"scenario": scenarios, "method": methods, "estimand": estimands, "replicate": replicates}
         wanted = {name: _listed(values) for name, values in given.items() if values is not None}
         shown = self.manifest["replicate_columns"] if columns is None else _listed(columns)

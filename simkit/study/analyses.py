@@ -14,25 +14,35 @@ from simkit.study.scope import Scope
 
 Blocks = Mapping[str, tuple[str, ...]]
 
-SCALES = {
-    "logit": "log_odds",
-    "log": "log_risk",
-    "identity": "risk",
-    "probit": "probit",
-    "cloglog": "cloglog",
-}
+SCALES = frozendict(
+    {
+        "logit": "log_odds",
+        "log": "log_risk",
+        "identity": "risk",
+        "probit": "probit",
+        "cloglog": "cloglog",
+    }
+)
 # statsmodels' formula models, with their links. Those of glm and gee depend on their options.
-STATSMODELS_LINKS: dict[str, str | None] = {
-    **dict.fromkeys(("logit", "conditional_logit"), "logit"),
-    **dict.fromkeys(("poisson", "negativebinomial", "conditional_poisson"), "log"),
-    **dict.fromkeys(("ols", "wls", "gls", "glsar", "rlm", "quantreg", "mixedlm"), "identity"),
-    **dict.fromkeys(("glm", "gee", "glmgam", "phreg", "ordinal_gee", "nominal_gee", "conditional_mnlogit")),
-    "probit": "probit",
-    "mnlogit": "multinomial_logit",
-}
-_FAMILY_LINKS = {"binomial": "logit", "poisson": "log", "negativebinomial": "log", "gaussian": "identity"}
+STATSMODELS_LINKS: frozendict[str, str | None] = frozendict(
+    {
+        **dict.fromkeys(("logit", "conditional_logit"), "logit"),
+        **dict.fromkeys(("poisson", "negativebinomial", "conditional_poisson"), "log"),
+        **dict.fromkeys(("ols", "wls", "gls", "glsar", "rlm", "quantreg", "mixedlm"), "identity"),
+        **dict.fromkeys(
+            ("glm", "gee", "glmgam", "phreg", "ordinal_gee", "nominal_gee", "conditional_mnlogit")
+        ),
+        "probit": "probit",
+        "mnlogit": "multinomial_logit",
+    }
+)
+_FAMILY_LINKS = frozendict(
+    {"binomial": "logit", "poisson": "log", "negativebinomial": "log", "gaussian": "identity"}
+)
 _MODEL_OPTIONS = ("interval", "test", "covariance", "algorithm", "m", "resolution")
-_ESTIMAND_KEYS = {"of": "contrast", "values": "contrast", "terms": "joint", "groups": "hosmer_lemeshow"}
+_ESTIMAND_KEYS = frozendict(
+    {"of": "contrast", "values": "contrast", "terms": "joint", "groups": "hosmer_lemeshow"}
+)
 
 
 def resolve_formula(given: str, scope: Scope, blocks: Blocks) -> Formula:

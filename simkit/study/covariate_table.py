@@ -10,14 +10,13 @@ from simkit.errors import SimkitError, unknown
 from simkit.study.process import Column, digest
 from simkit.study.schema import TableEntry
 from simkit.study.source import Source
+lazy from simkit.files.tables import numeric_column, parse_table
 
 
 class CovariateTable:
     """A study's `table`, read once."""
 
     def __init__(self, entry: TableEntry, source: Source) -> None:
-        from simkit.files.tables import parse_table
-
         self.entry, self.place = entry, source.where("data", "table")
         self.frame = parse_table(source.file(entry.file), entry.file)
         for name in entry.match:
@@ -52,8 +51,6 @@ class CovariateTable:
 
     def check(self, name: str, factors: Mapping[str, Any]) -> None:
         """Refuse a column that the study uses, if it has a gap or is numbers but for a stray word."""
-        from simkit.files.tables import numeric_column
-
         rows = self._rows(factors)
         if (gaps := self.missing[name][rows]).any():
             raise SimkitError(

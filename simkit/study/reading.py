@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from simkit.study.source import KeyPath, Source, in_scenario, read_bytes
 from simkit.study.variables import Variables, resolve_variables
 
 MAX_REPLICATES = 1_000_000_000
-T = TypeVar("T")
 
 
 def read_study(
@@ -194,7 +193,7 @@ class _Resolver:
         self.places = {key: source.where("data", key) for key in DataEntry.model_fields}
         self.places |= {key: source.where(key) for key in ("data", "formula", "replicates")}
 
-    def once(self, section: str, scope: Scope, resolve: Callable[[], T], also: Any = None) -> T:
+    def once[T](self, section: str, scope: Scope, resolve: Callable[[], T], also: Any = None) -> T:
         key = (section, also, *[scope.factors[name] for name in self.mentioned[section]])
         if key not in self.known:
             self.known[key] = resolve()

@@ -17,12 +17,14 @@ from simkit.study.schema import FAMILIES, RegressionEntry
 from simkit.study.scope import Scope
 
 MAX_CATEGORIES = 100
-_LINKS = {
-    "binomial": LINKS,
-    "poisson": ("log", "identity"),
-    "ordinal": ("logit", "probit", "cloglog"),
-    "multinomial": ("logit",),
-}
+_LINKS = frozendict(
+    {
+        "binomial": LINKS,
+        "poisson": ("log", "identity"),
+        "ordinal": ("logit", "probit", "cloglog"),
+        "multinomial": ("logit",),
+    }
+)
 Blocks = Mapping[str, tuple[str, ...]]
 CheckNames = Callable[[Iterable[str]], None]
 

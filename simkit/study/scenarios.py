@@ -13,6 +13,7 @@ from simkit.study.resolved import FactorValue
 from simkit.study.schema import StudyFile
 from simkit.study.scope import MAX_SCENARIOS, Scope
 from simkit.study.source import ONLY_SCENARIO, Source
+lazy from simkit.files.tables import parse_table
 
 Row = dict[str, Any]
 
@@ -169,8 +170,6 @@ def _listed_rows(given: Any, source: Source) -> list[Row]:
 
 
 def _rows_of_file(name: str, source: Source) -> list[Row]:
-    from simkit.files.tables import parse_table
-
     frame = parse_table(source.file(name), name)
     _check_size(len(frame))
     return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))

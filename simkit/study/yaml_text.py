@@ -19,7 +19,9 @@ MAX_DEPTH = 20
 MAX_VALUES = 100_000  # with aliases written out
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, ".inf": "inf", "-.inf": "-inf"}
+_WORDS = frozendict(
+    {"": None, "~": None, "null": None, "true": True, "false": False, ".inf": "inf", "-.inf": "-inf"}
+)
 _COMMA = (
     "Write numbers with a decimal point and no thousands separator, and a space after each comma of a list."
 )

@@ -82,7 +82,8 @@ def test_a_stored_cell_gives_the_same_bits_however_it_is_filed_and_is_never_held
     cells = {pair: random_rows(rng, count) for pair in TRUTHS}
     (tmp_path / FITS).mkdir(parents=True)
     store, reader = FitStore(tmp_path, ()), FitReader(tmp_path)
-    for place in map(slice, ends := [0, *np.sort(rng.integers(1, count, 9)).tolist()], [*ends[1:], count]):
+    ends = [0, *np.sort(rng.integers(1, count, 9)).tolist()]
+    for place in map(slice, ends, [*ends[1:], count], strict=True):
         fits = [Fitted(method, place.start, [parts.Part(rows, place)]) for (method, _), rows in cells.items()]
         store.add(encode(fits, {}), tmp_path)
     expected = summarize_scenario(study, study.scenarios[0], lambda *pair: cells[pair], TRUTHS)

@@ -12,10 +12,18 @@ from simkit.reporting.plots import scales
 from simkit.reporting.plots.panels import add_legend, grid, label_axes, method_handles
 from simkit.reporting.style import GREY, method_looks
 
-_MARKS: dict[str, dict[str, Any]] = {
-    "disagrees": {"marker": "x", "color": "black", "markersize": 7, "linestyle": ""},
-    "known not to reproduce": {"marker": "s", "color": GREY, "mfc": "none", "markersize": 7, "linestyle": ""},
-}
+_MARKS: frozendict[str, dict[str, Any]] = frozendict(
+    {
+        "disagrees": {"marker": "x", "color": "black", "markersize": 7, "linestyle": ""},
+        "known not to reproduce": {
+            "marker": "s",
+            "color": GREY,
+            "mfc": "none",
+            "markersize": 7,
+            "linestyle": "",
+        },
+    }
+)
 
 
 def published(view: Overview, measure: str | None) -> Figure:

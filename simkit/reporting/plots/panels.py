@@ -1,7 +1,7 @@
 """Split results into panels, and lay the panels out."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +119,7 @@ def method_handles(view: Overview, **unlike_a_curve: Any) -> dict[str, Artist]:
     }
 
 
-def add_legend(figure: Figure, handles: dict[str, Artist], extra: Iterable[tuple[str, dict]] = ()) -> None:
+def add_legend(figure: Figure, handles: dict[str, Artist], extra: Iterable[tuple[str, Mapping]] = ()) -> None:
     """Put a legend above the panels, and make the figure taller by as much."""
     handles = handles | {label: Line2D([], [], **{"color": GREY, **look}) for label, look in extra}
     labels = [literal(label, 36) for label in handles]

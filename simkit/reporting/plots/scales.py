@@ -1,7 +1,7 @@
 """Choose the range, scale and ticks of an axis."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,8 +17,10 @@ from simkit.reporting.plots.panels import LETTER, Panel
 from simkit.reporting.style import GREY, literal
 
 Z = 1.959964  # bands and bars are 95% Monte Carlo intervals
-REFERENCE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 2)), "zorder": 1}
-INFINITE: tuple[str, dict[str, Any]] = ("infinite", {"marker": "*", "linestyle": "", "markersize": 6})
+REFERENCE: frozendict[str, Any] = frozendict(
+    {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 2)), "zorder": 1}
+)
+INFINITE: tuple[str, Mapping[str, Any]] = ("infinite", frozendict(marker="*", linestyle="", markersize=6))
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def draw_constant_ideals(ax: Axes, ideals: Floats, along: str = "y") -> bool:
     return True
 
 
-def legend_extras(view: Overview, measure: str) -> list[tuple[str, dict[str, Any]]]:
+def legend_extras(view: Overview, measure: str) -> list[tuple[str, Mapping[str, Any]]]:
     extras = [INFINITE] if np.isinf(view.summary[measure]).any() else []
     return extras + (
         [("truth", REFERENCE)] if view.measure(measure).ideal == "truth" and view.has("truth") else []
