@@ -1,6 +1,7 @@
 """One estimand, by one method, across replicates."""
 
 from dataclasses import dataclass
+from math import nan
 
 from simkit.models.contract import Codes, Floats, Integers
 
@@ -38,3 +39,5 @@ class Truth:
     se: float  # numerical error of a computed truth, else 0
     source: str  # given, generating, limit, population or none
     note: str = ""  # why there is none
+    limit: float = nan  # what the method converges to, where that can be computed
+    left_out: str = ""  # the generating terms that the method's formula lacks
