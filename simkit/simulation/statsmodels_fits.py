@@ -79,6 +79,13 @@ def built_in_twin(estimator: Statsmodels, link: str | None) -> str | None:
     return _TWINS.get((str(family).lower(), str(link)))
 
 
+def held_groups(estimator: Statsmodels) -> str | None:
+    """Name the variable whose groups' effects the model holds fixed. GEE averages over its groups."""
+    if estimator.class_name.startswith("conditional") or estimator.class_name == "mixedlm":
+        return estimator.options.get("groups")
+    return None
+
+
 def fits_the_formula_alone(estimator: Statsmodels) -> bool:
     """Tell that no option weights the rows or moves their means, which simkit's predictions would miss."""
     return not any("weights" in name or name in ("exposure", "offset") for name in estimator.options)
