@@ -44,7 +44,7 @@ def _suggesting(*words: str) -> Any:
     return Field(json_schema_extra={"examples": list(words)})
 
 
-_SINGLE = frozendict({"type": ["number", "string", "boolean"]})
+_SINGLE = {"type": ["number", "string", "boolean"]}  # no frozendict, as pydantic writes to it
 Number = Annotated[Any, PlainValidator(_single), WithJsonSchema(_SINGLE)]  # or an expression over factors
 Numbers = Annotated[
     Any,
