@@ -1,4 +1,4 @@
-"""Operators and functions on whole arrays. True is 1, false is 0, and a missing value is NaN."""
+"""Operators and functions on whole arrays. True is 1 and false 0. A missing number is NaN, a label None."""
 
 import operator
 from collections.abc import Callable
@@ -13,6 +13,13 @@ from simkit.errors import SimkitError
 def is_label(value: Any) -> bool:
     """Tell text, or a column of text, from numbers."""
     return isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind in "OUT")
+
+
+def is_missing(value: Any) -> Any:
+    """Flag the missing numbers or labels. pandas marks a missing label with NaN."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return (value != value) | (value == None)  # noqa: E711
+    return value != value
 
 
 def numeric(value: Any) -> Any:
@@ -44,7 +51,7 @@ def _compare(test: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         raise SimkitError("labels have no order. Compare them with == or !=.")
     elif is_label(left) != is_label(right) and (np.ndim(left) or np.ndim(right)):
         raise SimkitError("a label is compared with a number, so the two could never be equal.")
-    return _missing_where((left != left) | (right != right), test(left, right))
+    return _missing_where(is_missing(left) | is_missing(right), test(left, right))
 
 
 def _both(left: Any, right: Any) -> Any:
@@ -75,9 +82,8 @@ def _among(value: Any, choices: Any) -> Any:
 def _where(condition: Any, if_true: Any, if_false: Any) -> Any:
     condition = numeric(condition)
     if is_label(if_true) and is_label(if_false):
-        if np.isnan(condition).any():
-            raise SimkitError("the condition that chooses between two labels is missing.")
-        return np.where(condition != 0, np.asarray(if_true, object), np.asarray(if_false, object))
+        chosen = np.where(condition != 0, np.asarray(if_true, object), np.asarray(if_false, object))
+        return np.where(np.isnan(condition), np.asarray(None), chosen)
     return _missing_where(np.isnan(condition), np.where(condition != 0, numeric(if_true), numeric(if_false)))
 
 
@@ -137,7 +143,7 @@ FUNCTIONS: frozendict[str, tuple[Callable[..., Any], int, int]] = frozendict(
         "logit": (_on_numbers(lambda p: np.log(p) - np.log1p(-p)), 1, 1),
         "expit": (_on_numbers(lambda eta: 1 / (1 + np.exp(-eta))), 1, 1),
         "odds": (_on_numbers(lambda p: np.divide(p, 1 - p)), 1, 1),
-        "missing": (lambda value: np.asarray(value != value, dtype=np.float64), 1, 1),
+        "missing": (lambda value: np.asarray(is_missing(value), dtype=np.float64), 1, 1),
         "finite": (_on_numbers(lambda value: np.isfinite(value).astype(np.float64)), 1, 1),
     }
 )

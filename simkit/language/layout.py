@@ -12,7 +12,7 @@ from simkit.errors import SimkitError, unknown
 from simkit.language.batch import Batch
 from simkit.language.expressions import Expression
 from simkit.language.formulas import MAX_TERMS, Factor, Formula
-from simkit.language.functions import is_label, numeric
+from simkit.language.functions import is_label, is_missing, numeric
 from simkit.language.tree import Name
 from simkit.models.contract import Design, Floats, Integers
 
@@ -156,6 +156,8 @@ def _levels(factor: Factor, sample: Batch, ordered: Mapping[str, Sequence[Any]])
         if factor.coding != "C" and not is_label(values):
             return None
         seen = np.broadcast_to(values, sample.shape)[sample.row_weights > 0]
+        if is_label(values) and is_missing(seen).any():
+            raise SimkitError(f"{factor.name} is missing in some rows.")
         given = tuple(sorted(set(seen.tolist())) if is_label(values) else np.unique(seen).tolist())
     if len(given) > MAX_TERMS:
         raise SimkitError(f"{factor.name} has over {MAX_TERMS:,} levels. Is it a continuous variable?")
@@ -173,6 +175,8 @@ def _indicators(factor: Factor, levels: tuple[Any, ...], batch: Batch) -> dict[A
     indicators = {level: values == level for level in levels}
     strange = ~reduce(np.logical_or, indicators.values()) & batch.present
     if strange.any():
+        if is_missing(values[strange]).any():
+            raise SimkitError(f"{factor.name} is missing in some rows.")
         raise SimkitError(
             f"{factor.name} takes the value {level_name(values[strange][0])!r}, which is none of its levels "
             f"({', '.join(map(level_name, levels[:20]))}). Give them all, as in C(g, levels=[0, 1, 2])."

@@ -42,6 +42,29 @@ def test_comparison_with_a_missing_value_is_missing():
         np.testing.assert_array_equal(parse(text).evaluate({"x": x}), [0, 1, np.nan])
 
 
+NA = math.nan
+
+
+@pytest.mark.parametrize(
+    ("text", "in_r"),
+    [
+        ("p == YES or q == YES", [1, 1, 1, 1, 0, NA, 1, NA, NA]),
+        ("p == YES and q == YES", [1, 0, NA, 0, 0, 0, NA, 0, NA]),
+        ("not p != YES", [1, 1, 1, 0, 0, 0, NA, NA, NA]),
+        ("p == q", [1, 0, NA, 0, 1, NA, NA, NA, NA]),
+        ("p in [YES]", [1, 1, 1, 0, 0, 0, NA, NA, NA]),
+        ("where(p == YES, 2, q == YES)", [2, 2, 2, 1, 0, NA, NA, NA, NA]),
+        ("where(p == YES, 'a', 'b') == 'a'", [1, 1, 1, 0, 0, 0, NA, NA, NA]),
+        ("missing(p)", [0, 0, 0, 0, 0, 0, 1, 1, 1]),
+    ],
+)
+@pytest.mark.parametrize("values", [[1.0, 0.0, NA], ["yes", "no", None], ["yes", "no", NA]])
+def test_logic_with_missing_values_is_as_in_r(text, in_r, values):
+    column = np.array(values, dtype=object if "yes" in values else float)
+    expression = parse(text.replace("YES", repr(values[0])))
+    np.testing.assert_array_equal(expression.evaluate({"p": column.repeat(3), "q": np.tile(column, 3)}), in_r)
+
+
 def test_constants_are_worked_out_as_on_paper():
     assert math.ceil(21 / 0.35) == 61
     assert parse("ceil(21 / p)").bind({"p": 0.35}).root == 60
