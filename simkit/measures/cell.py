@@ -12,6 +12,8 @@ from simkit.measures.parts import Part
 from simkit.measures.statistics import MISSING, Measured, Moments, Values
 from simkit.models.contract import Flags, Floats, Status
 
+COMPUTED_TRUTHS = ("limit", "population", "population_averaged")
+
 Quantity = Callable[[Part], Any]  # gives a value for each replicate of a part
 
 
@@ -66,7 +68,7 @@ class Cell:
         self.every = Replicates(rows)
         self.scored = self.every if kept is None else Replicates(rows, kept)
         self.truth, self.truth_se = np.float64(truth.value), truth.se
-        self.truth_is_computed = truth.source in ("limit", "population") or truth.se > 0
+        self.truth_is_computed = truth.source in COMPUTED_TRUTHS or truth.se > 0
         self.level = level
         self.normal = normal  # use the Monte Carlo errors that assume normal estimates
         self.estimates = self.scored.moments(lambda rows: rows.estimate)

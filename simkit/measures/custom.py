@@ -18,7 +18,7 @@ from simkit.measures.columns import COLUMNS, check_columns, evaluate
 from simkit.measures.statistics import Measured, allowing_for_truth, root
 from simkit.study.resolved import Study
 
-# Every column of a summary but the factors and the study's own measures.
+# The names that no factor or measure may have. The summary's other columns give way: see `free_name`.
 SUMMARY_COLUMNS = frozenset(
     ["scenario", "method", "estimand", "scale", "truth", "truth_source", "truth_se", "replicates"]
     + ["n_estimates", "n_intervals", "n_tests", "n_ranked", "n_standard_errors"]

@@ -12,6 +12,7 @@ from simkit.measures.builtin import measure_cell
 from simkit.measures.cell import Cell
 from simkit.measures.columns import evaluate
 from simkit.measures.custom import own_measures
+from simkit.measures.naming import free_name
 from simkit.measures.parts import Patched, flags_of
 from simkit.models.contract import Flags
 from simkit.study.resolved import Method, Scenario, Study
@@ -50,6 +51,8 @@ def _summarize_cell(
         "truth": truth.value,
         "truth_source": truth.source,
         "truth_se": truth.se,
+        free_name("limit", study.factors, study.measures): truth.limit,
+        free_name("left_out", study.factors, study.measures): truth.left_out,
         **measure_cell(cell),
         "n_dropped": n_dropped,
         "n_fallback": n_fallback,

@@ -7,7 +7,7 @@ import yaml
 
 from simkit.reporting.formats import Table
 from simkit.reporting.overview import Overview
-from simkit.reporting.tables import measure_table
+from simkit.reporting.tables import truth_tables
 
 _MOST_LEVELS = 30
 _SOURCES = frozendict(
@@ -16,6 +16,7 @@ _SOURCES = frozendict(
         "generating": "the generating coefficient",
         "limit": "the method's own large-sample limit",
         "population": "the population's value",
+        "population_averaged": "the population-averaged coefficient",
         "none": "none",
     }
 )
@@ -25,7 +26,7 @@ def design_tables(view: Overview, most_rows: int) -> dict[str, list[Table]]:
     """Give the tables of each heading after the aim."""
     return {
         "Data-generating mechanisms": [*_factors(view), *_data(view)],
-        "Estimands": [_estimands(view), *_truths(view, most_rows)],
+        "Estimands": [_estimands(view), *truth_tables(view, most_rows)],
         "Methods": [_methods(view)],
         "Performance measures": [_performance(view)],
     }
@@ -65,13 +66,6 @@ def _estimands(view: Overview) -> Table:
         truth = _SOURCES.get(source, source) if view.kind(estimand) == "effect" else "not needed"
         rows.append([estimand, definition, scale, truth, ", ".join(cells["method"].unique())])
     return Table(["estimand", "definition", "scale", "truth", "methods"], rows)
-
-
-def _truths(view: Overview, most_rows: int) -> list[Table]:
-    if not view.has("truth"):
-        return []
-    table = measure_table(view, "truth", most_rows)
-    return [Table(table.header, table.rows, "True values", table.notes, table.keys)]
 
 
 def _methods(view: Overview) -> Table:

@@ -5,12 +5,21 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from simkit.reporting.numerals import numeral
 from simkit.reporting.overview import Overview
 lazy from simkit.models.exact.model import TOO_LARGE_ADVICE
 
 FEW = 100  # below this, a rate's Monte Carlo error can pass 0.05, and the errors are themselves unsure
 FEW_MARK = "†"
 FEW_NOTE = f"{FEW_MARK} Rests on fewer than {FEW} replicates."
+_IN_THE_BIAS = "The bias includes the effect of that."
+_OF_LEAVING_OUT = frozendict(
+    {
+        "population_averaged": "Scoring is against the population-averaged coefficient.",
+        "limit": "Scoring is against the method's own limit, so the bias does not show that.",
+        "none": "",
+    }
+)
 
 
 class Caution(NamedTuple):
@@ -20,8 +29,8 @@ class Caution(NamedTuple):
 
 def cautions(view: Overview) -> list[Caution]:
     checks = [
-        *(few_replicates, different_replicates, different_scales, different_truths, missing_truths),
-        *(heavy_tails, too_large, errors, dropped, fell_back, listwise, redrawn),
+        *(few_replicates, different_replicates, different_scales, different_truths, left_out, other_limits),
+        *(missing_truths, heavy_tails, too_large, errors, dropped, fell_back, listwise, redrawn),
     ]
     return [caution for check in checks if (caution := check(view))]
 
@@ -93,16 +102,43 @@ def different_scales(view: Overview) -> Caution | None:
 
 
 def different_truths(view: Overview) -> Caution | None:
-    truths = view.summary.groupby(["scenario", "estimand", "scale"])["truth"]
-    low, high = truths.transform("min"), truths.transform("max")
-    apart = view.summary[high - low > 0.01 * high.abs() + 8 * view.summary["truth_se"].max() + 1e-9]
+    alike = view.summary.groupby(["scenario", "estimand", "scale"])
+    low, high = alike["truth"].transform("min"), alike["truth"].transform("max")
+    apart = view.summary[high - low > 0.01 * high.abs() + 8 * alike["truth_se"].transform("max") + 1e-9]
     apart = apart[apart["truth"].notna()]
     if apart.empty:
         return None
     return Caution(
         "Truths differ on one scale",
-        f"The truths of {_methods(apart)} differ. A method that is scored against its own large-sample limit "
-        "can have little bias and yet not estimate what another does.",
+        f"The truths of {_methods(apart)} differ, so one can have little bias and yet not estimate what "
+        "another does.",
+    )
+
+
+def left_out(view: Overview) -> Caution | None:
+    summary, terms = view.summary, view.column("left_out").astype(object).fillna("")
+    consequences = summary["truth_source"].astype(object).map(_OF_LEAVING_OUT).fillna(_IN_THE_BIAS)
+    sentences = []
+    for (lacking, consequence), rows in summary.groupby([terms, consequences], sort=False):
+        if not lacking:
+            continue
+        same = summary[summary["method"].isin(rows["method"]) & summary["estimand"].isin(rows["estimand"])]
+        place = " in some scenarios" if len(rows) < len(same) else ""
+        if view.several_estimands:
+            place += f" (for {_listed(rows['estimand'].unique())})"
+        sentences.append(f"Left out by {_methods(rows)}{place}: {lacking}. {consequence}".strip())
+    return Caution("Terms are left out", " ".join(sentences)) if sentences else None
+
+
+def other_limits(view: Overview) -> Caution | None:
+    rows, limits = view.summary[view.limit_differs], view.column("limit")
+    if rows.empty:
+        return None
+    worst = (limits - rows["truth"]).abs().idxmax()
+    return Caution(
+        "Limits differ from the truth",
+        f"As the sample grows, the estimates of {_methods(rows)} tend to a limit that is not the truth: "
+        f"{numeral(limits[worst])} against {numeral(rows['truth'][worst])} for {_cell(rows.loc[worst])}.",
     )
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from simkit.errors import SimkitError, unknown
 from simkit.measures.builtin import MEASURES, Measure
+from simkit.measures.naming import free_name
 from simkit.reporting.numerals import numeral
 from simkit.store.stored import Stored
 
@@ -147,6 +148,20 @@ class Overview:
             like = next(MEASURES[word] for word in words if word in MEASURES)
         unit: Any = "estimate" if like.unit == "estimate" else "other"
         return like._replace(title=name, meaning=text, unit=unit, ideal=None)
+
+    def column(self, name: str) -> pd.Series:
+        """Give a column whose name the study may have taken. It is empty where older results lack it."""
+        name = free_name(name, self.stored.manifest["factors"], self.own_measures)
+        return self.summary[name] if name in self.summary else pd.Series(np.nan, self.summary.index)
+
+    @cached_property
+    def limit_differs(self) -> pd.Series:
+        """Flag the rows whose method converges to something other than its truth."""
+        summary = self.summary
+        # A limit has a numerical error too. Beside a truth of 0, only the estimates' spread gives it a scale.
+        spread = np.fmin(summary["empirical_se"], 1)
+        negligible = 4 * summary["truth_se"] + 0.001 * summary["truth"].abs() + 0.01 * spread + 1e-9
+        return (self.column("limit") - summary["truth"]).abs() > negligible
 
     def has(self, measure: str) -> bool:
         return bool(self.summary[measure].notna().any())

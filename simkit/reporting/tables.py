@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 
 from simkit.measures.builtin import MEASURES
+from simkit.measures.cell import COMPUTED_TRUTHS
+from simkit.measures.naming import free_name
 from simkit.reporting import cautions
 from simkit.reporting.formats import Table, check_format, fits_terminal, render
 from simkit.reporting.numerals import Numeral, numeral, rounded, with_error
@@ -47,8 +49,21 @@ def summary_html(stored: Stored) -> str:
 
 
 def measure_table(view: Overview, measure: str, most_rows: int) -> Table:
-    """Set one measure, or the truth, out with a column for each method."""
-    cells = _truths(view) if measure == "truth" else _cells(view, measure)
+    """Set one measure out with a column for each method."""
+    return _by_method(view, _cells(view, measure), most_rows)
+
+
+def truth_tables(view: Overview, most_rows: int) -> list[Table]:
+    """Set out the truths, and the limits that differ from them."""
+    columns = {"True values": _truths(view), "Large-sample limits that are not the truth": _limits(view)}
+    return [
+        replace(_by_method(view, cells, most_rows), caption=caption)
+        for caption, cells in columns.items()
+        if any(cells)
+    ]
+
+
+def _by_method(view: Overview, cells: Sequence[Numeral], most_rows: int) -> Table:
     summary = view.summary
     by_row: dict[tuple[str, str], dict[str, Numeral]] = {}
     keys = _factor_columns(view) | (
@@ -108,6 +123,9 @@ def _long_table(view: Overview, kind: str, asked: Sequence[str] | None, abridge:
         keys["estimand"] = part.summary["estimand"].tolist()
     keys["method"] = part.summary["method"].tolist()
     columns = {"truth": _truths(part)} if view.has("truth") else {}
+    limit = free_name("limit", view.stored.manifest["factors"], view.own_measures)
+    if part.limit_differs.any():
+        columns[limit] = _limits(part)
     columns |= {name: _cells(part, name) for name in names}
     if any(cautions.FEW_MARK in cell for column in columns.values() for cell in column):
         notes.append(cautions.FEW_NOTE)
@@ -119,10 +137,12 @@ def _long_table(view: Overview, kind: str, asked: Sequence[str] | None, abridge:
 
     # What the user did not ask for gives way before the rest has to continue in a second block.
     core = [name for name in columns if asked or name not in view.own_measures]
-    for spare in ["rejection_rate", "truth"] if kind == "effect" and not asked else []:
-        if format == "table" and spare in core and not fits_terminal(table(core)):
-            core.remove(spare)
-            del columns[spare]
+    if format == "table" and kind == "effect" and not asked:
+        # A limit means nothing without the truth beside it.
+        for spare in ["rejection_rate"] if limit in columns else ["rejection_rate", "truth"]:
+            if spare in core and not fits_terminal(table(core)):
+                core.remove(spare)
+                del columns[spare]
     return table(list(columns))
 
 
@@ -144,7 +164,8 @@ def _caption(view: Overview) -> str:
 def _notes(view: Overview) -> list[str]:
     """Give the cautions that a table's own columns do not make plain."""
     checks = [
-        *(cautions.different_scales, cautions.missing_truths, cautions.heavy_tails, cautions.too_large),
+        *(cautions.different_scales, cautions.different_truths, cautions.left_out, cautions.other_limits),
+        *(cautions.missing_truths, cautions.heavy_tails, cautions.too_large),
         *(cautions.errors, cautions.dropped, cautions.fell_back, cautions.listwise, cautions.redrawn),
     ]
     notes = [caution.text for check in checks if (caution := check(view))]
@@ -181,9 +202,13 @@ def _factor_columns(view: Overview, whole: Overview | None = None) -> dict[str, 
 def _truths(view: Overview) -> list[Numeral]:
     # Digits within a computed truth's own error are noise, and so is a computed 1e-17.
     summary = view.summary
-    noise = summary["truth_source"].isin(["limit", "population"]) & (summary["truth"].abs() < 1e-13)
+    noise = summary["truth_source"].isin(COMPUTED_TRUTHS) & (summary["truth"].abs() < 1e-13)
     pairs = zip(summary["truth"].mask(noise, 0).tolist(), summary["truth_se"].tolist(), strict=True)
     return [numeral(float(rounded(value, se)[0]) if se > 0 else value) for value, se in pairs]
+
+
+def _limits(view: Overview) -> list[Numeral]:
+    return [numeral(limit) for limit in view.column("limit").where(view.limit_differs).tolist()]
 
 
 def _cells(view: Overview, measure: str) -> list[Numeral]:
