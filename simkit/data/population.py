@@ -4,7 +4,7 @@ What is held fixed contributes its distinct rows. A draw with few values branche
 weighted by their probabilities. Every other draw takes one dimension of scrambled Sobol points.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from functools import lru_cache, reduce
 from typing import Any, Self
@@ -155,13 +155,18 @@ class Population(Drawing):
             self.turn_to({})
         return from_scores(distribution, self.scores[draw], arguments)
 
-    def steepest_axis(self, outcome: Any) -> dict[Draw, float]:
+    def steepest_axis(self, outcome: Any, also: Collection[str] = ()) -> dict[Draw, float]:
         """Find the direction, among the scores of normal draws, in which an outcome changes most.
 
         Sobol points are at their most even along one axis. Turning this direction onto it leaves the
         distribution as it is, and makes a regression on twenty covariates nearly as easy as on one.
+        The scores of the variables in `also` take part, whatever their distribution.
         """
-        normal = [draw for draw in self.dimensions if _is_normal(self.process.variables[draw[0]], draw[1])]
+        normal = [
+            (name, index)
+            for name, index in self.dimensions
+            if name in also or _is_normal(self.process.variables[name], index)
+        ]
         if not normal:
             return {}
         chosen = self._sobol_scores()[[self.dimensions.index(draw) for draw in normal]]
@@ -173,17 +178,22 @@ class Population(Drawing):
         size = np.linalg.norm(slopes)
         return dict(zip(normal, (slopes / size).tolist(), strict=True)) if 1e-12 < size < np.inf else {}
 
-    def turn_to(self, axis: Mapping[Draw, float]) -> None:
+    def turn_to(self, axis: Mapping[Draw, float], widening: float = _WIDENING, across: float = 1.0) -> None:
         """Make the scores, with the first Sobol dimension of the normal draws along `axis`.
 
-        That dimension is also spread wider and weighted back, since a log link's fit hangs on the tail.
+        A log link's fit and a rare outcome hang on the tails, so this is importance sampling too: that
+        dimension's standard deviation is `widening`, and the others' is `across`.
         """
         scores = self.scores = dict(zip(self.dimensions, self._sobol_scores()[:, None], strict=True))
+        widths = {} if across == 1 else dict.fromkeys(self.dimensions, across)
         if axis:
-            first, mirror = next(iter(axis)), np.array(list(axis.values()))
-            self.masses["", 1] = np.exp((1 - _WIDENING**2) * scores[first] ** 2 / 2)
-            scores[first] = _WIDENING * scores[first]
-            self.far_out = np.abs(scores[first]) > 4.5
+            widths[next(iter(axis))] = widening
+        for place, (draw, width) in enumerate(widths.items(), start=1):
+            self.masses["", place] = np.exp((1 - width**2) * scores[draw] ** 2 / 2)
+            scores[draw] = width * scores[draw]
+            self.far_out = self.far_out | (np.abs(scores[draw]) > 4.5)
+        if axis:
+            mirror = np.array(list(axis.values()))
             mirror[0] += np.copysign(1, mirror[0])  # a Householder reflection
             along = sum(part * scores[draw] for part, draw in zip(mirror, axis, strict=True))
             for part, draw in zip(2 * mirror / (mirror @ mirror), axis, strict=True):
