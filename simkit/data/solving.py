@@ -1,6 +1,7 @@
 """The numbers that a study leaves to the population: intercepts, scales of slopes, and quantiles."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ lazy from scipy.optimize import brentq
 from simkit.data.drawing import Solved
 from simkit.data.memory import remembered
 from simkit.data.population import Population
+from simkit.data.predictor import Predictor, Weighted, pooled
 from simkit.data.regression import (
     Solution,
     linear_predictor,
@@ -27,6 +29,10 @@ from simkit.study.process import KEEP, Drawn, Process, Regression
 from simkit.study.source import placed
 
 _POINTS = 2**16
+_FEWEST_POINTS = 2**11  # for each scramble of the accurate integral
+_TOLERANCE = 1e-3  # relative
+_LARGEST_ERROR = 5e-3  # relative standard error, where no more points can be had
+_MAX_ROUNDS = 20
 
 
 def solve(process: Process, names: Iterable[str]) -> Solved:
@@ -85,39 +91,100 @@ def _regression(process: Process, solved: Solved, regression: Regression) -> Sol
     if regression.auc and not offset.any():
         order = np.argsort(slopes, kind="stable")  # every later sort then finds its work done
         slopes, weights = slopes[order], weights[order]
+    spread = np.sqrt((weights * (slopes - (weights * slopes).sum()) ** 2).sum())
+    if regression.auc and not spread > 1e-12 * np.abs(slopes).max():
+        raise SimkitError("its auc cannot be reached, because its terms do not vary.")
 
-    def intercept_at(scale: float) -> float:
-        if not regression.prevalence:
-            return listed_intercept(regression)
-        eta = linear_predictor(0.0, scale, slopes, offset)
-        return _root(
-            lambda b: (weights * risk(regression, eta + b)).sum() - regression.prevalence,
-            -(weights * eta).sum(),
-        )
+    solution = _solution(
+        regression, lambda scale: Weighted(linear_predictor(0.0, scale, slopes, offset), weights), spread
+    )
+    if KEEP not in process.variables:
+        _check_risks(regression, solution, slopes, offset)
+        regression = replace(regression, cap=True)  # the tails reach beyond any sample
+    return solution if population.exact else _refined(process, solved, regression, solution)
 
-    def risks_at(scale: float) -> Floats:
-        return risk(regression, linear_predictor(intercept_at(scale), scale, slopes, offset))
 
-    scale = _scale_for(regression.auc, risks_at, slopes, weights) if regression.auc else 1.0
-    risks = risks_at(scale)
-    if not 0 <= risks.min() <= risks.max() <= 1 and KEEP not in process.variables:
+def _check_risks(regression: Regression, solution: Solution, slopes: Floats, offset: Floats) -> None:
+    risks = risk(regression, linear_predictor(solution.intercept or 0.0, solution.scale, slopes, offset))
+    if not 0 <= risks.min() <= risks.max() <= 1:
         worst = risks.max() if risks.max() > 1 else risks.min()
         raise SimkitError(
             f"its {'auc' if regression.auc else 'prevalence'} cannot be reached: "
             f"a risk would be {worst:.4g}, outside "
             "[0, 1]. Lower it or the coefficients, bound the covariates, or set `cap: true`."
         )
-    return Solution(intercept_at(scale), scale)
 
 
-def _scale_for(auc: float, risks_at: Callable[[float], Floats], slopes: Floats, weights: Floats) -> float:
+def _refined(process: Process, solved: Solved, regression: Regression, solution: Solution) -> Solution:
+    """Keep a solution that a more accurate integral confirms, and otherwise solve on that integral."""
+    points, tolerance = _FEWEST_POINTS, _TOLERANCE
+    predictor = Predictor(process, solved, regression, points)
+    for _ in range(_MAX_ROUNDS):
+        distributions = predictor.distributions(solution)
+        misses = np.array([_misses(regression, solution, each) for each in distributions])
+        miss = np.abs(misses.mean(axis=0))
+        error = misses.std(axis=0) / np.sqrt(max(len(misses) - 1, 1))
+        if (miss + 3 * error < _TOLERANCE).all() and (miss < tolerance).all():
+            return solution
+        if 4 * error.max() > _TOLERANCE and not predictor.final:
+            points *= 4
+            predictor = Predictor(process, solved, regression, points)
+        elif (miss > tolerance).any():
+            predictor_at = partial(_rescaled, predictor, regression, solution, pooled(distributions))
+            solution = _solution(regression, predictor_at, 1 / solution.scale)
+            tolerance = _TOLERANCE / 10
+        elif error.max() < _LARGEST_ERROR:
+            return solution
+        else:
+            break
+    raise SimkitError(
+        f"its {'prevalence' if regression.prevalence else 'auc'} cannot be solved accurately, as when an "
+        "outcome is very rare and a function draws its covariates. Give `Intercept` and the slopes instead."
+    )
 
+
+def _rescaled(
+    predictor: Predictor, regression: Regression, solution: Solution, known: Weighted, scale: float
+) -> Weighted:
+    """Give the predictor's distribution at another scale than that of `solution`, where it is `known`."""
+    if regression.offset and scale != solution.scale:
+        return pooled(predictor.distributions(solution._replace(scale=scale)))
+    return Weighted(known.values * (scale / solution.scale), known.weights)
+
+
+def _misses(regression: Regression, solution: Solution, predictor: Weighted) -> list[float]:
+    """Give the relative errors in the rarer outcome's probability and in the AUC."""
+    risks, misses = risk(regression, predictor.values + (solution.intercept or 0.0)), []
+    if prevalence := regression.prevalence:
+        misses.append((predictor.weights * (risks - prevalence)).sum() / min(prevalence, 1 - prevalence))
+    if regression.auc:
+        misses.append(_auc(np.clip(risks, 0, 1), predictor.weights) / regression.auc - 1)
+    return misses
+
+
+def _solution(regression: Regression, predictor_at: Callable[[float], Weighted], spread: float) -> Solution:
+    """Solve on a distribution of the predictor less its intercept. The scale is sought near 1 / `spread`."""
+
+    def intercept_for(eta: Floats, weights: Floats) -> float:
+        if not regression.prevalence:
+            return listed_intercept(regression)
+        return _root(
+            lambda b: (weights * risk(regression, eta + b)).sum() - regression.prevalence,
+            -(weights * eta).sum(),
+        )
+
+    def auc_at(scale: float) -> float:
+        eta, weights = predictor_at(scale)
+        return _auc(np.clip(risk(regression, eta + intercept_for(eta, weights)), 0, 1), weights)
+
+    scale = _scale_for(regression.auc, auc_at, spread) if regression.auc else 1.0
+    return Solution(intercept_for(*predictor_at(scale)), scale)
+
+
+def _scale_for(auc: float, auc_at: Callable[[float], float], spread: float) -> float:
     def gap(scale: float) -> float:
-        return _auc(np.clip(risks_at(scale), 0, 1), weights) - auc
+        return auc_at(scale) - auc
 
-    spread = np.sqrt((weights * (slopes - (weights * slopes).sum()) ** 2).sum())
-    if not spread > 1e-12 * np.abs(slopes).max():
-        raise SimkitError("its auc cannot be reached, because its terms do not vary.")
     low, best = 0.0, gap(0.0)
     if best > 0:
         raise SimkitError(f"its auc cannot be reached: the offset alone gives {best + auc:.3f}.")
