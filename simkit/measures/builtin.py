@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from simkit.measures.cell import Cell, has_interval, has_test, model_variance
+from simkit.measures.cell import Cell, Quantity, has_interval, has_test, model_variance
 from simkit.measures.statistics import MISSING, Measured, allowing_for_truth, root, total
 from simkit.models.contract import STATUS_NAMES, Status
 
@@ -13,14 +13,8 @@ from simkit.models.contract import STATUS_NAMES, Status
 def measure_cell(cell: Cell) -> dict[str, Any]:
     """Give a cell's denominators, its count of each status, and every measure with its error."""
     statuses: Any = sum(np.bincount(rows.status, minlength=len(Status)) for rows in cell.every.parts())
-    row: dict[str, Any] = {
-        "replicates": cell.every.n,
-        "n_estimates": cell.estimates.n,
-        "n_intervals": cell.n_intervals,
-        "n_tests": cell.n_tests,
-        "n_ranked": cell.scored.count(lambda rows: ~np.isnan(rows.estimate)),
-        "n_standard_errors": cell.model_variances.n,
-    }
+    row: dict[str, Any] = {"replicates": cell.every.n}
+    row |= {name: cell.scored.count(condition) for name, condition in DENOMINATORS.items()}
     row.update(zip(STATUS_COUNTS, statuses.tolist(), strict=True))
     for name, measure in MEASURES.items():
         value, mcse = measure.function(cell)
@@ -107,7 +101,7 @@ def coverage(cell: Cell) -> Measured:
 
 
 def overall_coverage(cell: Cell) -> Measured:
-    if cell.never_gives(cell.n_intervals):
+    if cell.never_gives(has_interval):
         return MISSING
     return allowing_for_truth(lambda truth: cell.covering(truth, None), cell.truth, cell.truth_se)
 
@@ -121,7 +115,7 @@ def interval_width(cell: Cell) -> Measured:
 
 
 def rejection_rate(cell: Cell) -> Measured:
-    return MISSING if cell.never_gives(cell.n_tests) else cell.scored.share(cell.rejects)
+    return MISSING if cell.never_gives(has_test) else cell.scored.share(cell.rejects)
 
 
 def conditional_rejection_rate(cell: Cell) -> Measured:
@@ -209,5 +203,15 @@ MEASURES: frozendict[str, Measure] = frozendict({
         "The share of rejections among the tests that exist.", "n_tests", "share"),
 })  # fmt: skip
 
+# Each count of the summary on which a measure can rest, with the replicates that it counts.
+DENOMINATORS: frozendict[str, Quantity] = frozendict(
+    {
+        "n_estimates": lambda rows: np.isfinite(rows.estimate),
+        "n_intervals": has_interval,
+        "n_tests": has_test,
+        "n_ranked": lambda rows: ~np.isnan(rows.estimate),
+        "n_standard_errors": lambda rows: np.isfinite(model_variance(rows)),
+    }
+)
 STATUS_COUNTS = tuple(f"n_{name}" for name in STATUS_NAMES)
 _UNCONVERGED = np.isin(list(Status), [Status.NOT_CONVERGED, Status.ITERATION_LIMIT, Status.FALSE_CONVERGENCE])

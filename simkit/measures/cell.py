@@ -37,8 +37,11 @@ class Replicates:
         """Give the share of hits, which must lie within `among` (None for every replicate)."""
         if not self.enumerated:
             return statistics.share(self.count(hit), self.count(among) if among else self.n)
-        value = self._probability(hit) / self._probability(among or (lambda _: slice(None)))
+        value = self.probability(hit) / self.probability(among or (lambda _: slice(None)))
         return Measured(value, 0 * value)
+
+    def probability(self, condition: Quantity) -> float:
+        return sum(statistics.total(part.weight[condition(part)]) for part in self.parts())
 
     def moments(self, quantity: Quantity) -> Moments:
         return Moments(self._values(quantity), self.enumerated)
@@ -50,9 +53,6 @@ class Replicates:
 
     def _values(self, quantity: Quantity) -> Values:
         return ((quantity(part), part.weight) for part in self.parts())
-
-    def _probability(self, condition: Quantity) -> float:
-        return sum(statistics.total(part.weight[condition(part)]) for part in self.parts())
 
 
 class Cell:
@@ -73,8 +73,6 @@ class Cell:
         self.normal = normal  # use the Monte Carlo errors that assume normal estimates
         self.estimates = self.scored.moments(lambda rows: rows.estimate)
         self.model_variances = self.scored.moments(model_variance)
-        self.n_intervals = self.scored.count(has_interval)
-        self.n_tests = self.scored.count(has_test)
 
     @cached_property
     def median(self) -> Measured:
@@ -90,9 +88,9 @@ class Cell:
             return MISSING
         return self.scored.share(lambda rows: (rows.lower <= value) & (value <= rows.upper), among)
 
-    def never_gives(self, count: int) -> bool:
+    def never_gives(self, has: Quantity) -> bool:
         """Tell a method that has no intervals or tests at all from one whose every fit failed."""
-        return count == 0 and any(
+        return self.scored.count(has) == 0 and any(
             (np.isfinite(rows.estimate) & (rows.status == Status.OK.value)).any()
             for rows in self.scored.parts()
         )

@@ -43,9 +43,15 @@ def columns_of(rows: Rows | Part, names: Iterable[str]) -> dict[str, Any]:
     return {name: COLUMNS[name](part) for name in names if name in COLUMNS}
 
 
-def evaluate(expression: Expression, rows: Part, known: Mapping[str, Any]) -> Floats:
-    """Give an expression's value in each replicate. `known` has its names that are no columns."""
-    values = np.asarray(expression.evaluate({**known, **columns_of(rows, expression.names)}), dtype=float)
+def evaluate(expression: Expression, rows: Part, known: Mapping[str, Any], mirrored: bool = False) -> Floats:
+    """Give an expression's value in each replicate. `known` has its names that are no columns.
+
+    `mirrored` reflects each estimate and its interval about 0.
+    """
+    columns = columns_of(rows, expression.names)
+    if mirrored:
+        columns |= {"estimate": -rows.estimate, "lower": -rows.upper, "upper": -rows.lower}
+    values = np.asarray(expression.evaluate({**known, **columns}), dtype=float)
     return np.broadcast_to(values, len(rows.status))
 
 

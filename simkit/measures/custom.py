@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -12,17 +12,18 @@ import numpy as np
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.rows import Rows, Truth
 from simkit.language.expressions import Expression, parse
-from simkit.measures.builtin import MEASURES, STATUS_COUNTS, measure_cell
-from simkit.measures.cell import Cell
+from simkit.measures.builtin import DENOMINATORS, MEASURES, STATUS_COUNTS, measure_cell
+from simkit.measures.cell import Cell, Quantity
 from simkit.measures.columns import COLUMNS, check_columns, evaluate
+from simkit.measures.parts import Part
 from simkit.measures.statistics import Measured, allowing_for_truth, root
+from simkit.models.contract import Flags, Floats
 from simkit.study.resolved import Study
 
 # The names that no factor or measure may have. The summary's other columns give way: see `free_name`.
 SUMMARY_COLUMNS = frozenset(
     ["scenario", "method", "estimand", "scale", "truth", "truth_source", "truth_se", "replicates"]
-    + ["n_estimates", "n_intervals", "n_tests", "n_ranked", "n_standard_errors"]
-    + ["n_dropped", "n_fallback", "n_excluded", "n_redraws"]
+    + [*DENOMINATORS, "n_dropped", "n_fallback", "n_excluded", "n_redraws"]
     + ["nominal_level", *STATUS_COUNTS, *MEASURES, *(f"{name}_mcse" for name in MEASURES)]
 )
 _STATISTIC = re.compile(r"\b(mean|median|sd)\s*\(")
@@ -52,10 +53,8 @@ def own_measures(
         if own.inner is None:
             symbol, (value, mcse) = own.source, (builtin[own.source], builtin[f"{own.source}_mcse"])
         else:
-            symbol, ((value, mcse), row[f"n_{name}"]) = (
-                _ITS_VALUE,
-                _statistic(own.source, own.inner, cell, factors),
-            )
+            symbol = _ITS_VALUE
+            (value, mcse), row[f"n_{name}"] = _statistic(own, cell, factors)
         # A central difference carries the error through; for a multiple it is exact.
         step = mcse if np.isfinite(mcse) else 0
         points = np.array([value, value - step, value + step])
@@ -67,14 +66,17 @@ def own_measures(
 def check_measures(study: Study) -> None:
     """Refuse a measure or a `drop_if` that could not be computed, before any time is spent on fits."""
     _check_conditions(study)
-    taken = set(SUMMARY_COLUMNS) | set(study.factors)
+    taken = {name.casefold(): name for name in [*SUMMARY_COLUMNS, *study.factors]}  # DuckDB ignores case
     for name, text in study.measures.items():
         try:
             own = read_measure(text)
-            columns = {name, f"{name}_mcse"} | ({f"n_{name}"} if own.inner else set())
-            if clash := sorted(columns & taken):
-                raise SimkitError(f"the summary already has a column {clash[0]!r}. Choose another name.")
-            taken |= columns
+            for column in [name, f"{name}_mcse", *([f"n_{name}"] if own.inner else [])]:
+                if clash := taken.get(column.casefold()):
+                    case = "" if clash == column else ", and some readers of Parquet ignore case"
+                    raise SimkitError(
+                        f"the summary already has a column {clash!r}{case}. Choose another name."
+                    )
+                taken[column.casefold()] = column
             _check_names(own, study.factors, _estimands(study))
             _try_out(name, text, study.scenarios[0].factors)
         except SimkitError as error:
@@ -111,19 +113,47 @@ def read_measure(text: str) -> OwnMeasure:
     return own
 
 
-def _statistic(kind: str, inner: Expression, cell: Cell, factors: Mapping[str, Any]) -> tuple[Measured, int]:
+def is_used(own: OwnMeasure, known: Mapping[str, Any]) -> Quantity:
+    """Flag the replicates that a mean, median or sd is taken over."""
+    values = _values_used(own, known)
+    return lambda rows: ~np.isnan(values(rows))
+
+
+def _values_used(own: OwnMeasure, known: Mapping[str, Any]) -> Quantity:
+    """Give what a mean, median or sd is taken over, with NaN in the replicates that it leaves out."""
+    inner = own.inner
+    assert inner is not None
+
+    def usable(values: Floats) -> Flags:
+        return ~np.isnan(values) if own.source == "median" else np.isfinite(values)
+
+    def quantity(rows: Part) -> Floats:
+        values = evaluate(inner, rows, known)
+        used, infinite = usable(values), np.isinf(rows.estimate)
+        # exp() is 0 at -inf and infinite at +inf. Keeping the one and not the other would bias the mean,
+        # so an infinite estimate counts only if its opposite would.
+        if infinite.any():
+            used &= ~infinite | usable(evaluate(inner, rows, known, mirrored=True))
+        return np.where(used, values, np.nan)
+
+    return quantity
+
+
+def _statistic(own: OwnMeasure, cell: Cell, factors: Mapping[str, Any]) -> tuple[Measured, int]:
+    assert own.inner is not None
     counts = []
 
     def at(truth: float) -> Measured:
-        values = partial(evaluate, inner, known={**factors, "truth": truth})
-        if kind == "median":
-            counts.append(cell.scored.count(lambda rows: ~np.isnan(values(rows))))
+        known = {**factors, "truth": truth}
+        values = _values_used(own, known)
+        if own.source == "median":
+            counts.append(cell.scored.count(is_used(own, known)))
             return cell.scored.median(values)
         moments = cell.scored.moments(values)
         counts.append(moments.n)
-        return moments.mean() if kind == "mean" else root(moments.spread(cell.normal))
+        return moments.mean() if own.source == "mean" else root(moments.spread(cell.normal))
 
-    measured = allowing_for_truth(at, cell.truth, cell.truth_se if "truth" in inner.names else 0)
+    measured = allowing_for_truth(at, cell.truth, cell.truth_se if "truth" in own.inner.names else 0)
     return measured, counts[0]
 
 

@@ -1,12 +1,12 @@
 """Point out what would mislead a reader of the results."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import pandas as pd
 
-from simkit.reporting.numerals import numeral
+from simkit.reporting.numerals import numeral, percent
 from simkit.reporting.overview import Overview
+from simkit.reporting.wording import cell_of, listed, methods_of, place_of
 lazy from simkit.models.exact.model import TOO_LARGE_ADVICE
 
 FEW = 100  # below this, a rate's Monte Carlo error can pass 0.05, and the errors are themselves unsure
@@ -30,7 +30,7 @@ class Caution(NamedTuple):
 def cautions(view: Overview) -> list[Caution]:
     checks = [
         *(few_replicates, different_replicates, different_scales, different_truths, left_out, other_limits),
-        *(missing_truths, heavy_tails, too_large, errors, dropped, fell_back, listwise, redrawn),
+        *(missing_truths, heavy_tails, too_large, errors, dropped, fell_back, listwise, redrawn, outdated),
     ]
     return [caution for check in checks if (caution := check(view))]
 
@@ -55,31 +55,30 @@ def few_replicates(view: Overview) -> Caution | None:
     worst = summary.loc[fewest.idxmin()]
     return Caution(
         "Few replicates",
-        f"Some measures of {_methods(summary.loc[fewest.index])} rest on fewer than {FEW} replicates; tables "
-        f"mark them {FEW_MARK}. The fewest is {fewest.min():.0f}, for {_cell(worst)}.",
+        f"Some measures of {methods_of(summary.loc[fewest.index])} rest on fewer than {FEW} replicates; "
+        f"tables mark them {FEW_MARK}. The fewest is {fewest.min():.0f}, for {cell_of(worst)}.",
     )
 
 
 def different_replicates(view: Overview) -> Caution | None:
     summary = view.summary
-    if view.document.get("failures") == "listwise":
-        lost = pd.Series(0.0, summary.index)
-    else:
-        lost = summary["failure_rate"]
-    if not view.enumerated:
-        given = summary["n_intervals"].where(summary["n_intervals"] > 0)
-        lost = lost.where(lost > 0, 1 - given / (summary["replicates"] - summary["n_excluded"]))
-    lost = lost[lost > 0]
+    given = view.share("n_estimates")
+    with_interval = view.share("n_intervals").where(summary["n_intervals"] > 0)
+    # What listwise deletion leaves out, it leaves out for every method.
+    lost = 1 - view.share("n_excluded") - given.mask(with_interval < given, with_interval)
+    lost = lost[lost > 1e-12]
     if lost.empty:
         return None
     # A method that never gives an estimate has no measures that could mislead.
-    worst = lost[lost < 1].idxmax() if (lost < 1).any() else lost.idxmax()
+    partly = lost[summary["n_estimates"] > 0]
+    worst = lost.idxmax() if partly.empty else partly.idxmax()
     several = len(view.methods) > 1
     return Caution(
         "Methods are summarised over different replicates" if several else "Failed fits are left out",
-        f"Some replicates have no finite estimate or no interval from {_methods(summary.loc[lost.index])}: "
-        f"{100 * lost[worst]:.3g}% for {_cell(summary.loc[worst])}. Bias, standard errors and coverage leave "
-        "those out, and they are seldom a random few. overall_coverage counts a missing interval as a miss"
+        f"Some replicates have no finite estimate or no interval from {methods_of(summary.loc[lost.index])}: "
+        f"{percent(lost[worst])} of {view.sample_space} for {cell_of(summary.loc[worst])}. Bias and standard "
+        "errors leave out the first and coverage the second, and they are seldom a random few. "
+        "overall_coverage counts a missing interval as a miss"
         + (
             "; `failures: listwise` compares the methods where all have a finite estimate."
             if several
@@ -93,7 +92,7 @@ def different_scales(view: Overview) -> Caution | None:
     mixed = pairs[pairs.groupby("estimand")["scale"].transform("nunique") > 1]
     if mixed.empty:
         return None
-    scales = "; ".join(f"{scale}: {_methods(rows)}" for scale, rows in mixed.groupby("scale", sort=False))
+    scales = "; ".join(f"{scale}: {methods_of(rows)}" for scale, rows in mixed.groupby("scale", sort=False))
     return Caution(
         "Truths are on different scales",
         f"Each method is scored against the truth on its own scale ({scales}). Bias, standard errors and "
@@ -110,7 +109,7 @@ def different_truths(view: Overview) -> Caution | None:
         return None
     return Caution(
         "Truths differ on one scale",
-        f"The truths of {_methods(apart)} differ, so one can have little bias and yet not estimate what "
+        f"The truths of {methods_of(apart)} differ, so one can have little bias and yet not estimate what "
         "another does.",
     )
 
@@ -125,8 +124,8 @@ def left_out(view: Overview) -> Caution | None:
         same = summary[summary["method"].isin(rows["method"]) & summary["estimand"].isin(rows["estimand"])]
         place = " in some scenarios" if len(rows) < len(same) else ""
         if view.several_estimands:
-            place += f" (for {_listed(rows['estimand'].unique())})"
-        sentences.append(f"Left out by {_methods(rows)}{place}: {lacking}. {consequence}".strip())
+            place += f" (for {listed(rows['estimand'].unique())})"
+        sentences.append(f"Left out by {methods_of(rows)}{place}: {lacking}. {consequence}".strip())
     return Caution("Terms are left out", " ".join(sentences)) if sentences else None
 
 
@@ -137,8 +136,8 @@ def other_limits(view: Overview) -> Caution | None:
     worst = (limits - rows["truth"]).abs().idxmax()
     return Caution(
         "Limits differ from the truth",
-        f"As the sample grows, the estimates of {_methods(rows)} tend to a limit that is not the truth: "
-        f"{numeral(limits[worst])} against {numeral(rows['truth'][worst])} for {_cell(rows.loc[worst])}.",
+        f"As the sample grows, the estimates of {methods_of(rows)} tend to a limit that is not the truth: "
+        f"{numeral(limits[worst])} against {numeral(rows['truth'][worst])} for {cell_of(rows.loc[worst])}.",
     )
 
 
@@ -149,7 +148,8 @@ def missing_truths(view: Overview) -> Caution | None:
         return None
     reasons = list(dict.fromkeys(view.stored.truth_notes))
     more = [f"({len(reasons) - 4} more reasons are in manifest.json.)"] if len(reasons) > 4 else []
-    opening = f"Bias and coverage are empty where there is no truth, for {_methods(missing)}."
+    which = f" ({listed(missing['estimand'].unique())})" if view.several_estimands else ""
+    opening = f"Bias and coverage are empty where there is no truth, for {methods_of(missing)}{which}."
     return Caution("No truth", " ".join([opening, *(f"{text.rstrip('.')}." for text in reasons[:4]), *more]))
 
 
@@ -162,8 +162,8 @@ def heavy_tails(view: Overview) -> Caution | None:
         return None
     return Caution(
         "A few wild estimates",
-        f"A handful of replicates make up most of the variance of {_methods(wild)} (worst: "
-        f"{_cell(summary.loc[unsure.idxmax()])}). Means, variances and their errors are unsure there; "
+        f"A handful of replicates make up most of the variance of {methods_of(wild)} (worst: "
+        f"{cell_of(summary.loc[unsure.idxmax()])}). Means, variances and their errors are unsure there; "
         "medians are not affected.",
     )
 
@@ -182,22 +182,41 @@ def errors(view: Overview) -> Caution | None:
 
 
 def dropped(view: Overview) -> Caution | None:
-    return _counted(view, "n_dropped", "Dropped fits", "met `drop_if`, and are treated as failures.")
+    """Speak of the methods that had no dropped fit replaced. `fell_back` speaks of the others."""
+    unreplaced = view.among(~view.summary["method"].isin(_with_fallback(view)))
+    sentences = [
+        f"{_amount(part, 'n_dropped')} met `drop_if`, and count as failures."
+        for part in _each_method(unreplaced, "n_dropped")
+    ]
+    return Caution("Dropped fits", " ".join(sentences)) if sentences else None
 
 
 def fell_back(view: Overview) -> Caution | None:
-    text = "failed, and took the result and status of the `fallback` method. They do not count as failures."
-    return _counted(view, "n_fallback", "Fallback", text)
+    sentences = []
+    for part in _each_method(view, "n_fallback"):
+        cause = "failed or met `drop_if`" if part.summary["n_dropped"].any() else "failed"
+        rest = (
+            " Any that it could not replace count as failures." if part.summary["failure_rate"].any() else ""
+        )
+        sentences.append(
+            f"{_amount(part, 'n_fallback')} {cause}, and are scored with the result and status of the "
+            f"`fallback` method.{rest}"
+        )
+    return Caution("Fallback", " ".join(sentences)) if sentences else None
 
 
 def listwise(view: Overview) -> Caution | None:
-    worst = view.summary.loc[(view.summary["n_excluded"] / view.summary["replicates"]).idxmax()]
-    if not worst["n_excluded"]:
+    if not view.summary["n_excluded"].any():
         return None
+    shares = view.share("n_excluded")
+    worst = view.summary.loc[shares.fillna(0).idxmax()]
+    amount = f"{worst['n_excluded']:,} of {worst['replicates']:,}"
+    if view.enumerated and shares.notna().all():
+        amount = f"{percent(shares.max())} of the probability"
     return Caution(
         "Listwise deletion",
-        f"A replicate in which any method failed is left out for all: up to {worst['n_excluded']:,} of "
-        f"{worst['replicates']:,}{_place(worst)}. The measures describe the easier data sets only.",
+        f"A replicate in which any method failed is left out for all: up to {amount}{place_of(worst)}. "
+        "The measures describe the easier data sets only.",
     )
 
 
@@ -208,32 +227,37 @@ def redrawn(view: Overview) -> Caution | None:
     share = worst["n_redraws"] / (worst["n_redraws"] + worst["replicates"])
     return Caution(
         "Data sets were redrawn",
-        f"`require` turned down up to {100 * share:.3g}% of the data sets drawn{_place(worst)}. Every "
+        f"`require` turned down up to {100 * share:.3g}% of the data sets drawn{place_of(worst)}. Every "
         "measure is conditional on that requirement.",
     )
 
 
-def _counted(view: Overview, column: str, title: str, text: str) -> Caution | None:
-    rows = view.summary[view.summary[column] > 0]
-    if rows.empty:
-        return None
-    # A fit has a row for each estimand, and must be counted once.
-    fits = rows.groupby(["scenario", "method"])[column].max().sum()
-    return Caution(title, f"{fits:,} of the fits of {_methods(rows)} {text}")
+def outdated(view: Overview) -> Caution | None:
+    return Caution("Summarised by an earlier simkit", " ".join(view.outdated)) if view.outdated else None
 
 
-def _methods(rows: pd.DataFrame) -> str:
-    return _listed(rows["method"].unique())
+def _counted(view: Overview, count: str, title: str, text: str) -> Caution | None:
+    affected = view.summary[count] > 0
+    return Caution(title, f"{_amount(view.among(affected), count)} {text}") if affected.any() else None
 
 
-def _listed(names: Iterable[str]) -> str:
-    *first, last = names
-    return f"{', '.join(first)} and {last}" if first else last
+def _amount(view: Overview, count: str) -> str:
+    """Say how many fits a count stands for, or how probable they are, as the subject of a sentence."""
+    summary, shares = view.summary, view.share(count)
+    if view.enumerated and shares.notna().all():
+        extent = percent(shares.max()) if shares.nunique() == 1 else f"up to {percent(shares.max())}"
+        return f"Fits of {methods_of(summary)} with {extent} of the probability"
+    # A fit has a row for each estimand, and must be counted once. Its estimands may not all fare alike.
+    counts = summary.groupby(["scenario", "method"])[count]
+    bound = "At least " if (counts.size() > 1).any() else ""
+    return f"{bound}{counts.max().sum():,} of the fits of {methods_of(summary)}"
 
 
-def _cell(row: pd.Series) -> str:
-    return f"{row['method']}{_place(row)}"
+def _with_fallback(view: Overview) -> pd.Series:
+    return view.summary.loc[view.summary["n_fallback"] > 0, "method"]
 
 
-def _place(row: pd.Series) -> str:
-    return f" at {row['scenario']}" if "=" in row["scenario"] else ""
+def _each_method(view: Overview, count: str) -> list[Overview]:
+    """Give all the rows of each method for which a count is ever above 0."""
+    methods = view.summary["method"]
+    return [view.among(methods == method) for method in methods[view.summary[count] > 0].unique()]

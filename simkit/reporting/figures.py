@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from simkit.errors import SimkitError, unknown
+from simkit.reporting.denominators import figure_notes, handling_notes
 from simkit.reporting.overview import Names, Overview, spread_out
 from simkit.reporting.plots import agreement, curves, heatmaps, lollipops, loops, replicates
+from simkit.reporting.plots.panels import add_notes
 from simkit.reporting.style import figure_style
 from simkit.reporting.tables import default_measures
 from simkit.store.stored import Stored
@@ -66,7 +68,8 @@ def plot(
 def draw(view: Overview, kind: str | None, measure: str | None, **options: Any) -> Figure:
     possible = KINDS[kind].measures if kind else ()
     if measure is None and kind != "published":
-        measure = (possible or default_measures(view, view.kind(view.estimands[0])))[0]
+        first = view.estimands[0]
+        measure = (possible or default_measures(view.select(estimands=first), view.kind(first)))[0]
     if measure is not None:
         view.measure(measure)
         if possible and measure not in possible:
@@ -80,7 +83,12 @@ def draw(view: Overview, kind: str | None, measure: str | None, **options: Any) 
         allowed = ["where", "methods", "estimands", *KINDS[kind].options]
         raise SimkitError(f"a {kind} figure has an {unknown('option', name, allowed)}")
     with figure_style():
-        return KINDS[kind].draw(view, measure, **options)
+        figure = KINDS[kind].draw(view, measure, **options)
+        if measure is not None and kind != "published":
+            # A distribution is of the fits behind the median, and gives the shares that it lacks itself.
+            scored = "median" if kind == "distribution" else measure
+            add_notes(figure, [*handling_notes(view, scored), *figure_notes(view, measure), *view.outdated])
+        return figure
 
 
 def with_values(view: Overview, measure: str) -> Overview:

@@ -58,7 +58,9 @@ def paragraph(text: str) -> str:
 
 def fits_terminal(table: Table) -> bool:
     """Tell whether the terminal can show a row's values side by side."""
-    widths = _widths([table.header, *([_written(cell, 4) for cell in row] for row in table.rows)])
+    widths = _widths(
+        [table.header, *_marks_aligned([[_written(cell, 4) for cell in row] for row in table.rows])]
+    )
     return _span(widths[max(0, table.keys - 1) :]) <= terminal_width()
 
 
@@ -92,9 +94,22 @@ def _aligned(cells: Sequence[str], widths: Sequence[int], numeric: Sequence[bool
     ]
 
 
+def _marks_aligned(rows: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+    """Pad after each number, so that a share or a dagger does not push it out of line with its column."""
+    columns = []
+    for column in zip(*rows, strict=True):
+        marks = [
+            len(found[0]) if isinstance(cell, Numeral) and (found := _MARKS.search(cell)) else 0
+            for cell in column
+        ]
+        longest = max(marks)
+        columns.append([cell + " " * (longest - mark) for cell, mark in zip(column, marks, strict=True)])
+    return list(zip(*columns, strict=True))
+
+
 def _terminal(table: Table) -> str:
     """Never cut a number short: turn leading keys into headings, then continue in further blocks."""
-    rows = [[printable(cell) for cell in row] for row in [table.header, *table.rows]]
+    rows = [[printable(cell) for cell in row] for row in [table.header, *_marks_aligned(table.rows)]]
     widths, numeric, room = _widths(rows), _numeric(table), terminal_width()
     headings = 0
     while headings < table.keys - 1 and _span(widths[headings:]) > room:
@@ -199,6 +214,7 @@ FORMATS: frozendict[str, Callable[[Table], str]] = frozendict(
     }
 )
 
+_MARKS = re.compile(r" \[.*|†")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore inside a word, as in log_binomial, means nothing to Markdown.
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )")

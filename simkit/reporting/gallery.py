@@ -21,7 +21,7 @@ _CAPTIONS = frozendict(
         "heatmap": "{title} in every scenario. A hatched cell has no value.",
         "status": "How the fits ended. Pale colours have a finite estimate, and dark ones do not.",
         "distribution": "The estimates. Percentages give those that are infinite, "
-        "beyond the axis or missing.",
+        "beyond the axis, missing, dropped by `drop_if` or excluded by listwise deletion.",
         "zip": "Intervals, ranked by their distance from the truth. With nominal coverage, the colour starts "
         "at the dashed line.",
         "published": "Our figures against the published ones. Cells with no finite value are not drawn.",
@@ -84,6 +84,10 @@ def _wanted(view: Overview) -> Iterator[tuple[str, str, str | None, str, Overvie
             section = "mean" if figure == "distribution" else measure
             if part.has(measure) and part.has(section):
                 yield prefix, section, figure, measure, part
+        # Beside estimands that have a truth, those without would be in no figure of the estimates.
+        lacking = part.summary.loc[part.summary["truth"].isna() & part.summary["mean"].notna(), "estimand"]
+        if kind == "effect" and part.has("truth") and not lacking.empty:
+            yield prefix, "mean", None, "mean", part.select(estimands=lacking.unique())
 
 
 def _of_kind(view: Overview, kind: str) -> list[tuple[str | None, str]]:
@@ -111,7 +115,11 @@ def _narrowed(view: Overview, kind: str | None, measure: str) -> Overview | None
     scales = view.summary["scale"].nunique()
     count = 3 if kind == "distribution" and view.kind(view.estimands[0]) == "metric" and scales < 9 else 1
     view = figures.typical_scenarios(view.select(estimands=view.estimands[:count]), kind)
-    reads = kind in ("zip", "distribution") or (kind == "status" and view.enumerated)
-    if len(view.methods) > MOST_PANELS // 2 or (reads and view.summary["replicates"].sum() > _MOST_ROWS_READ):
+    rows_read = 0
+    if kind in ("zip", "distribution"):
+        rows_read = view.summary["replicates"].sum()
+    elif kind == "status":
+        rows_read = view.summary.loc[view.summary["n_dropped"] > 0, "replicates"].sum()
+    if len(view.methods) > MOST_PANELS // 2 or rows_read > _MOST_ROWS_READ:
         return None
     return view

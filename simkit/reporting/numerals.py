@@ -45,6 +45,15 @@ def rounded(value: float, mcse: float, extra_digits: int = 0) -> tuple[Numeral, 
     return Numeral(shown), Numeral(error)
 
 
+def percent(share: float) -> str:
+    """Write a share briefly, but never round it to none or to all."""
+    if 0.999 < share < 1 - 1e-12:
+        return ">99.9%"
+    if 0.99 < share <= 0.999:
+        return f"{share:.1%}"
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
 def duration(seconds: float) -> str:
     """Write an expected time."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):

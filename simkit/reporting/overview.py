@@ -1,7 +1,7 @@
 """What tables and figures need to know about a study's results."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,6 +12,8 @@ import pandas as pd
 from simkit.errors import SimkitError, unknown
 from simkit.measures.builtin import MEASURES, Measure
 from simkit.measures.naming import free_name
+from simkit.measures.probabilities import probability_of
+from simkit.reporting.earlier import completed_summary
 from simkit.reporting.numerals import numeral
 from simkit.store.stored import Stored
 
@@ -25,14 +27,16 @@ class Overview:
     stored: Stored
     summary: pd.DataFrame
     source: Overview | None = None  # all the rows, if these are only some
+    outdated: Sequence[str] = ()  # warnings about a summary that an earlier simkit wrote
 
     @classmethod
     def of(cls, stored: Stored) -> Self:
         labels = dict.fromkeys(("scenario", "method", "estimand", "scale"), object)
-        summary = stored.summary.astype(labels)
+        summary, outdated = completed_summary(stored)
+        summary = summary.astype(labels)
         # Methods are what a reader compares, so they go side by side.
         order = np.lexsort([pd.factorize(summary[name])[0] for name in ("estimand", "scenario")])
-        return cls(stored, summary.iloc[order])
+        return cls(stored, summary.iloc[order], outdated=outdated)
 
     def select(
         self, where: Mapping[str, Any] | None = None, methods: Names = None, estimands: Names = None
@@ -149,9 +153,13 @@ class Overview:
         unit: Any = "estimate" if like.unit == "estimate" else "other"
         return like._replace(title=name, meaning=text, unit=unit, ideal=None)
 
+    def name_of(self, column: str) -> str:
+        """Give the name that one of our columns has here, as the study may have taken its usual one."""
+        return free_name(column, self.stored.manifest["factors"], self.own_measures)
+
     def column(self, name: str) -> pd.Series:
-        """Give a column whose name the study may have taken. It is empty where older results lack it."""
-        name = free_name(name, self.stored.manifest["factors"], self.own_measures)
+        """Give such a column. It is empty where older results lack it."""
+        name = self.name_of(name)
         return self.summary[name] if name in self.summary else pd.Series(np.nan, self.summary.index)
 
     @cached_property
@@ -166,13 +174,38 @@ class Overview:
     def has(self, measure: str) -> bool:
         return bool(self.summary[measure].notna().any())
 
+    def counted_by(self, measure: str) -> str:
+        """Name the count on which a measure rests. `n_excluded` stands for the replicates that it leaves."""
+        described = self.measure(measure)
+        if described.denominator == "replicates" and described.function not in _OF_EVERY_REPLICATE:
+            return "n_excluded"
+        return described.denominator
+
     def count_behind(self, measure: str) -> pd.Series:
         """Count the replicates on which each row's value of a measure rests."""
-        described = self.measure(measure)
-        count = self.summary[described.denominator]
-        if described.denominator == "replicates" and described.function not in _OF_EVERY_REPLICATE:
-            return count - self.summary["n_excluded"]
-        return count
+        count = self.counted_by(measure)
+        return (
+            self.summary["replicates"] - self.summary[count] if count == "n_excluded" else self.summary[count]
+        )
+
+    def share(self, count: str) -> pd.Series:
+        """Give a count as a share of the replicates or, under enumeration, of the probability."""
+        if self.enumerated and count != "replicates":
+            return self.column(probability_of(count))
+        return self.summary[count] / self.summary["replicates"]
+
+    def partial_share(self, measure: str) -> pd.Series:
+        """Give the share on which each value rests; NaN where that is all, or there is no value."""
+        count = self.counted_by(measure)
+        share = 1 - self.share(count) if count == "n_excluded" else self.share(count)
+        # Nearly every enumeration has outcomes that fail, but are too improbable to show in four digits.
+        whole = 0.99995 if self.enumerated else 1
+        return share.where((share < whole) & self.summary[measure].notna())
+
+    @property
+    def sample_space(self) -> str:
+        """Say what a share is a share of."""
+        return "the probability" if self.enumerated else "the replicates"
 
 
 _OF_EVERY_REPLICATE = {

@@ -8,10 +8,11 @@ import pandas as pd
 
 from simkit.measures.builtin import MEASURES
 from simkit.measures.cell import COMPUTED_TRUTHS
-from simkit.measures.naming import free_name
+from simkit.measures.probabilities import probability_of
 from simkit.reporting import cautions
+from simkit.reporting.denominators import table_notes
 from simkit.reporting.formats import Table, check_format, fits_terminal, render
-from simkit.reporting.numerals import Numeral, numeral, rounded, with_error
+from simkit.reporting.numerals import Numeral, numeral, percent, rounded, with_error
 from simkit.reporting.overview import Names, Overview, spread_out
 from simkit.store.stored import Stored
 
@@ -50,7 +51,8 @@ def summary_html(stored: Stored) -> str:
 
 def measure_table(view: Overview, measure: str, most_rows: int) -> Table:
     """Set one measure out with a column for each method."""
-    return _by_method(view, _cells(view, measure), most_rows)
+    table = _by_method(view, _cells(view, measure), most_rows)
+    return replace(table, notes=[*table_notes(view, [measure]), *table.notes])
 
 
 def truth_tables(view: Overview, most_rows: int) -> list[Table]:
@@ -93,6 +95,8 @@ def default_measures(view: Overview, kind: str) -> list[str]:
         names = ["mean", "median", "empirical_se"]
     elif view.has("truth"):
         names = ["bias", "coverage" if view.has("coverage") else "empirical_se"]
+        if view.summary["truth"].isna().any():
+            names.append("mean")
     else:
         names = ["mean", "empirical_se"]
     names += ["failure_rate", *(["rejection_rate"] if kind == "effect" else []), *view.own_measures]
@@ -123,7 +127,7 @@ def _long_table(view: Overview, kind: str, asked: Sequence[str] | None, abridge:
         keys["estimand"] = part.summary["estimand"].tolist()
     keys["method"] = part.summary["method"].tolist()
     columns = {"truth": _truths(part)} if view.has("truth") else {}
-    limit = free_name("limit", view.stored.manifest["factors"], view.own_measures)
+    limit = view.name_of("limit")
     if part.limit_differs.any():
         columns[limit] = _limits(part)
     columns |= {name: _cells(part, name) for name in names}
@@ -133,7 +137,8 @@ def _long_table(view: Overview, kind: str, asked: Sequence[str] | None, abridge:
     def table(names: Sequence[str]) -> Table:
         header = [*keys, *(name if asked else _HEADINGS.get(name, name) for name in names)]
         rows = list(zip(*keys.values(), *(columns[name] for name in names), strict=True))
-        return Table(header, rows, _caption(view), notes, len(keys))
+        shares = table_notes(part, [name for name in names if name not in ("truth", limit)])
+        return Table(header, rows, _caption(view), [*shares, *notes], len(keys))
 
     # What the user did not ask for gives way before the rest has to continue in a second block.
     core = [name for name in columns if asked or name not in view.own_measures]
@@ -167,6 +172,7 @@ def _notes(view: Overview) -> list[str]:
         *(cautions.different_scales, cautions.different_truths, cautions.left_out, cautions.other_limits),
         *(cautions.missing_truths, cautions.heavy_tails, cautions.too_large),
         *(cautions.errors, cautions.dropped, cautions.fell_back, cautions.listwise, cautions.redrawn),
+        cautions.outdated,
     ]
     notes = [caution.text for check in checks if (caution := check(view))]
     if (view.summary["failure_rate"] > 0).any():
@@ -182,12 +188,20 @@ def _flat_table(view: Overview, asked: Sequence[str] | None) -> Table:
     plain = [name for name in summary if name not in measured]
     if asked:
         plain = [*view.stored.manifest["factors"], "scenario", "method", "estimand", "scale", "truth"]
+        plain += _denominators(view, asked)
     columns = {name: [None if pd.isna(x) else x for x in summary[name].tolist()] for name in plain}
     for name in asked or every:
         pairs = zip(summary[name].tolist(), summary[f"{name}_mcse"].tolist(), strict=True)
         values, errors = zip(*(rounded(value, mcse, extra_digits=1) for value, mcse in pairs), strict=True)
         columns |= {name: list(values), f"{name}_mcse": list(errors)}
     return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _denominators(view: Overview, measures: Sequence[str]) -> list[str]:
+    """List the columns that say what these measures rest on."""
+    counts = list(dict.fromkeys(["replicates", *map(view.counted_by, measures)]))
+    probabilities = [view.name_of(probability_of(count)) for count in counts]
+    return [*counts, *(name for name in probabilities if name in view.summary)]
 
 
 def _factor_columns(view: Overview, whole: Overview | None = None) -> dict[str, list[Any]]:
@@ -215,7 +229,9 @@ def _cells(view: Overview, measure: str) -> list[Numeral]:
     summary = view.summary
     # Where the whole study is small, a mark on every cell would say nothing.
     marked = cautions.rests_on_few(view, measure) & (summary["replicates"] >= cautions.FEW)
-    cells = map(with_error, summary[measure].tolist(), summary[f"{measure}_mcse"].tolist(), strict=True)
-    return [
-        Numeral(cell + cautions.FEW_MARK) if few else cell for cell, few in zip(cells, marked, strict=True)
-    ]
+    values, errors = summary[measure].tolist(), summary[f"{measure}_mcse"].tolist()
+    cells = []
+    for value, mcse, share, few in zip(values, errors, view.partial_share(measure), marked, strict=True):
+        part = "" if pd.isna(share) else f" [{percent(share)}]"
+        cells.append(Numeral(with_error(value, mcse) + part + (cautions.FEW_MARK if few else "")))
+    return cells

@@ -57,7 +57,9 @@ def test_every_measure_is_the_same_in_parts(monkeypatch, failures, enumerated):
     for pair, expected in zip(TRUTHS, whole, strict=True):
         (found,) = summarize_scenario(*arguments, [pair])
         for name, value in expected.items():
-            assert found[name] == (approx(value, rel=1e-8) if isinstance(value, float) else value), name
+            assert found[name] == (
+                approx(value, rel=1e-8, nan_ok=True) if isinstance(value, float) else value
+            ), name
         assert all(found[name] == expected[name] for name in ("median", "median_mcse", "miss"))
 
 

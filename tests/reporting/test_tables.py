@@ -31,7 +31,7 @@ def test_the_default_table_shows_bias_coverage_and_failures(sparse, monkeypatch)
     row = sparse.summary.query("n == 6 and method == 'ml'").iloc[0]
     cells = re.split(r"  +", line.strip())[3:6]
     for name, cell in zip(["bias", "coverage", "failure_rate"], cells, strict=True):
-        value, error, *_ = [*map(float, re.findall(r"[-.\d]+", cell)), 0]
+        value, error, *_ = [*map(float, re.findall(r"[-.\d]+", cell.partition("[")[0])), 0]
         mcse = row[f"{name}_mcse"]
         assert [value, error] == pytest.approx([row[name], mcse], abs=0.26 * mcse)
     assert row.n_estimates < 100

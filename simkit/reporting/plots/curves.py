@@ -97,6 +97,7 @@ def _draw(
     )
     low, high = scales.interval_of(rows, name, measure)
     ideals, order = scales.ideal_of(rows, name, measure), np.argsort(at)
+    partial = view.partial_share(name).notna()[rows.index].to_numpy()
     constant = scales.draw_constant_ideals(ax, ideals)
     for index, method in enumerate(view.methods):
         own, (colour, marker) = order[methods[order] == method], looks[method]
@@ -114,6 +115,7 @@ def _draw(
             x, values[own], "-" if joined else " ", color=colour, marker=marker, mfc="none", markevery=every
         )
         scales.mark_infinite(ax, x, values[own], colour)
+        scales.mark_partial(ax, x, values[own], partial[own], colour)
 
 
 def _columns(view: Overview, panels: Sequence[Panel], facets: Sequence[str]) -> int | None:

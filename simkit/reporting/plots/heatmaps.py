@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from simkit.errors import SimkitError
-from simkit.models.contract import Floats
+from simkit.models.contract import Flags, Floats, Integers
 from simkit.reporting.numerals import numeral, rounded
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots import scales
@@ -46,6 +47,7 @@ def heatmap(view: Overview, measure: str, x: Factors = None, y: Factors = None) 
         alike = pd.concat([other.rows for other in panels if other.group == panel.group])
         image = _paint(ax, values, alike[measure], scales.ideal_of(alike, measure, described))
         _write_values(ax, image, values, errors, width, height)
+        _mark_partial(ax, image, *at, view.partial_share(measure).notna()[panel.rows.index].to_numpy())
         scales.label_levels(ax, np.arange(float(len(column_labels))), column_labels, width, slant)
         _label_rows(ax, row_labels if index % columns == 0 else [], height)
         if index == 0 or not one_scale:
@@ -126,10 +128,26 @@ def _write_values(
     }
     if 0.055 * max(map(len, texts.values()), default=0) + 0.03 > width / values.shape[1]:
         return
-    colours: Any = image.to_rgba(np.asarray(image.get_array()))
+    inks = _inks(image)
     for (row, column), text in texts.items():
-        ink = "black" if colours[row, column, :3] @ [0.3, 0.59, 0.11] > 0.5 else "white"
-        ax.text(column, row, text, ha="center", va="center", fontsize=6, color=ink, in_layout=False)
+        ax.text(
+            column, row, text, ha="center", va="center", fontsize=6, color=inks[row, column], in_layout=False
+        )
+
+
+def _mark_partial(ax: Axes, image: AxesImage, rows: Integers, columns: Integers, partial: Flags) -> None:
+    """Fill a corner of each cell that rests on only some of the replicates."""
+    if partial.any():
+        corner = np.array([[0.5, -0.5], [0.5, -0.15], [0.32, -0.5]])
+        triangles = np.column_stack([columns, rows])[partial, None] + corner
+        inks = _inks(image)[rows, columns][partial].tolist()
+        ax.add_collection(PolyCollection(list(triangles), facecolors=inks, linewidths=0), autolim=False)
+
+
+def _inks(image: AxesImage) -> np.ndarray:
+    """Choose black or white to stand out against each cell."""
+    colours: Any = image.to_rgba(np.asarray(image.get_array()))
+    return np.where(colours[..., :3] @ [0.3, 0.59, 0.11] > 0.5, "black", "white")
 
 
 def _add_scale(figure: Figure, image: AxesImage, axes: Sequence[Axes], alike: pd.Series, title: str) -> None:

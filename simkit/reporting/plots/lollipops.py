@@ -37,6 +37,7 @@ def lollipop(view: Overview, measure: str) -> Figure:
     columns = min(len(panels), 2 if len(panels) == 4 or margin > 1.5 else 3)
     figure, axes, width = grid([panel.title for panel in panels], columns, height, margin)
     ranges, looks = scales.group_ranges(panels, measure, described), method_looks(view.study_methods)
+    partial = view.partial_share(measure).notna()
     for index, (ax, panel) in enumerate(zip(axes, panels, strict=True)):
         ranges[panel.group].apply(ax, "x", width)
         scales.draw_constant_ideals(ax, scales.ideal_of(panel.rows, measure, described), "x")
@@ -51,6 +52,7 @@ def lollipop(view: Overview, measure: str) -> Figure:
             )
             ax.plot(values, y, marker, color=colour)
             scales.mark_infinite(ax, y, values, colour, "x")
+            scales.mark_partial(ax, values, y, partial[rows.index], colour)
         first = index % columns == 0
         ax.set_yticks(range(len(labels)) if first else [], labels if first else [])
         ax.set_ylim(len(labels) - 0.5, -0.5)

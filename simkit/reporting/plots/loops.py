@@ -1,6 +1,7 @@
 """Figures that set every scenario in a row: the nested-loop plot, and stacked statuses."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from simkit.reporting.plots.panels import (
     scenario_names,
     split,
 )
+from simkit.reporting.scored import scored_frames
 from simkit.reporting.style import GREY, PAGE_WIDTH, literal, method_looks, new_figure
 
 # From Paul Tol's schemes: pale where there is a finite estimate, dark where there is none.
@@ -34,6 +36,8 @@ STATUS_COLOURS = dict(
         strict=True,
     )
 )
+_DROPPED = frozendict(dropped="#BB5500")
+_STRIP = frozendict(linewidth=3, alpha=0.5, solid_capstyle="butt")
 _MOST_BARS = 30
 
 
@@ -55,15 +59,16 @@ def nested_loop(view: Overview, measure: str) -> Figure:
             ax.plot(*_steps(values), color=colour, linewidth=width)
             scales.mark_infinite(ax, middles, values, colour)
         ranges[panel.group].apply(ax)
+        _mark_partial(ax, view, view.partial_share(measure)[panel.rows.index].dropna().index, order)
     label_axes(figure, axes, y=described.title)
-    add_legend(figure, method_handles(view, marker=""), scales.legend_extras(view, measure))
+    add_legend(figure, method_handles(view, marker=""), scales.legend_extras(view, measure, _STRIP))
     return figure
 
 
 def status(view: Overview, measure: str) -> Figure:
     """Stack the share of each status, by scenario and method."""
     panels, order = split(view, False, ["method"]), in_loop_order(view)
-    shares = _status_shares(view)
+    shares, colours = _status_shares(view), {**STATUS_COLOURS, **_DROPPED}
     upright = len(order) > _MOST_BARS
     if upright:
         figure, axes = _loop_axes(view, order, panels, height=0.75)
@@ -75,11 +80,11 @@ def status(view: Overview, measure: str) -> Figure:
         base = np.zeros(len(order))
         # Trouble starts from the axis, where its size can be read off.
         for name in reversed(own.columns[own.any()]):
-            _stack(ax, base, base := base + own[name].to_numpy(), STATUS_COLOURS[name], upright)
+            _stack(ax, base, base := base + own[name].to_numpy(), colours[name], upright)
         axis = ax.yaxis if upright else ax.xaxis
         axis.set_ticks([0, 0.5, 1], ["0", "0.5", "1"])
         ax.set(**{"ylim" if upright else "xlim": (0, 1)})
-    add_legend(figure, {name: Patch(color=STATUS_COLOURS[name]) for name in shares.columns[shares.any()]})
+    add_legend(figure, {name: Patch(color=colours[name]) for name in shares.columns[shares.any()]})
     return figure
 
 
@@ -89,18 +94,32 @@ def in_loop_order(view: Overview) -> pd.Index:
     return view.scenarios.index[np.lexsort(ranks[::-1])] if ranks else view.scenarios.index
 
 
-def _status_shares(view: Overview) -> pd.DataFrame:
-    summary, keys = view.summary, ["scenario", "method", "estimand"]
-    if not view.enumerated:
-        counts = summary[[f"n_{name}" for name in STATUS_NAMES]].set_axis(STATUS_NAMES, axis=1)
-        return counts.div(summary["replicates"], axis=0)
-    # The summary counts outcomes, but here each must weigh as much as it is probable.
-    rows = view.stored.read_replicates(
-        list(view.scenarios.index), view.methods, view.estimands, [*keys, "status", "weight"]
+def _mark_partial(ax: Axes, view: Overview, index: pd.Index, order: pd.Index) -> None:
+    """Run a strip for each method beneath the scenarios in which it rests on only some of the replicates."""
+    rows, looks = view.summary.loc[index], method_looks(view.study_methods)
+    if rows.empty:
+        return
+    step, transform = 0.03, ax.yaxis.get_transform()
+    low, high = transform.transform(np.array(ax.get_ylim()))
+    ax.set_ylim(
+        bottom=transform.inverted().transform([low - step * rows["method"].nunique() * (high - low)])[0]
     )
-    shares = rows.groupby([*keys, "status"], observed=True)["weight"].sum().unstack(fill_value=0.0)
-    shares = shares.reindex(pd.MultiIndex.from_frame(summary[keys]), columns=STATUS_NAMES, fill_value=0.0)
-    return shares.set_axis(summary.index)
+    for rank, (method, own) in enumerate(rows.groupby("method", sort=False)):
+        starts, height = (
+            order.get_indexer(own["scenario"]),
+            step * (rank + 0.6) / (1 + step * rows["method"].nunique()),
+        )
+        look: dict[str, Any] = {"color": looks[str(method)].colour, "linewidth": 3, "alpha": 0.5}
+        ax.hlines(np.full(len(own), height), starts, starts + 1, transform=ax.get_xaxis_transform(), **look)
+
+
+def _status_shares(view: Overview) -> pd.DataFrame:
+    """Give each status's share. A dropped fit keeps its status, but is a failure, so here it is set apart."""
+    shares = pd.DataFrame({name: view.share(f"n_{name}") for name in STATUS_NAMES}).assign(dropped=0.0)
+    for index, fits in scored_frames(view.stored, view.summary[view.summary["n_dropped"] > 0]):
+        shown = fits["status"].cat.add_categories("dropped").mask(fits["dropped"], "dropped")
+        shares.loc[index] = fits["weight"].groupby(shown, observed=False).sum() / fits["weight"].sum()
+    return shares
 
 
 def _stack(ax: Axes, base: Floats, top: Floats, colour: str, upright: bool) -> None:

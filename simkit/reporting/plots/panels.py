@@ -132,3 +132,19 @@ def add_legend(figure: Figure, handles: dict[str, Artist], extra: Iterable[tuple
     options: dict[str, Any] = {"columnspacing": 1.2, "handlelength": 1.6, "handletextpad": 0.5}
     columns = math.ceil(len(labels) / rows)
     figure.legend(list(handles.values()), labels, loc="outside upper center", ncols=columns, **options)
+
+
+def add_notes(figure: Figure, notes: Sequence[str]) -> None:
+    """Write notes beneath everything else, and make the figure taller by as much."""
+    if not notes:
+        return
+    width, height = figure.get_size_inches()
+    text = literal(" ".join(notes), int(width / (0.85 * LETTER)), most_lines=20)
+    room = 0.1 + 0.118 * (text.count("\n") + 1)
+    figure.set_size_inches(width, height := height + room)
+    figure.text(0.05 / width, 0.04 / height, text, fontsize=7, color=GREY, va="bottom", in_layout=False)
+    # The layout would put a shared label at the very bottom, and leaves no room for one placed by hand.
+    if label := figure.get_supxlabel():
+        figure.supxlabel(label, y=room / height)
+        room += 0.06 + 0.135 * (label.count("\n") + 1)
+    figure.set_layout_engine("constrained", rect=(0, room / height, 1, 1 - room / height))

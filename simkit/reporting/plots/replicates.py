@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 
 from simkit.models.contract import Floats
+from simkit.reporting.numerals import percent
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots import scales
 from simkit.reporting.plots.panels import LETTER, Panel, add_legend, continues_row, grid, label_axes, split
+from simkit.reporting.scored import scored_frames
 from simkit.reporting.style import GREY, literal, method_looks
 
-_KEYS = ("scenario", "method", "estimand")
 _INTERVALS_DRAWN = 200
 _BINS = 50
 _COVERING = "#C4C4C4"
@@ -25,10 +26,10 @@ _COVERING = "#C4C4C4"
 def zip_plot(view: Overview, measure: str) -> Figure:
     """Stack intervals from the one that holds the truth most easily to the one that misses it furthest."""
     panels, looks = split(view, False, ["scenario", "method"]), method_looks(view.study_methods)
-    fits = _read(view, ["estimate", "lower", "upper"])
+    fits = dict(scored_frames(view.stored, view.summary))
     figure, axes, width = _zip_grid(view, panels)
     rows = [panel.rows.iloc[0] for panel in panels]
-    drawn = [_zipped(fits[row["scenario"], row["method"], row["estimand"]], row["truth"]) for row in rows]
+    drawn = [_zipped(fits[row.name], row["truth"]) for row in rows]
     keys = [(row["scenario"], row["estimand"], row["scale"]) for row in rows]
     spans = [_bulk([np.concatenate(pair)], row["truth"]) for pair, row in zip(drawn, rows, strict=True)]
     for ax, row, key, span, (lower, upper) in zip(axes, rows, keys, spans, drawn, strict=True):
@@ -44,9 +45,10 @@ def zip_plot(view: Overview, measure: str) -> Figure:
         _draw_intervals(ax, lower, upper, row["truth"], looks[row["method"]].colour)
         ax.axvline(row["truth"], color="black", linewidth=0.7)
         ax.axhline(100 * row["nominal_level"], **scales.REFERENCE | {"zorder": 3})
+        _write_share(ax, view.partial_share(measure).at[row.name])
         place: Any = ax.get_subplotspec()
         ax.set(ylim=(0, 101), yticks=[0, 50, 100] if place.is_first_col() else [])
-    label_axes(figure, axes, "Interval" + _as_fitted(view), "Centile of intervals")
+    label_axes(figure, axes, "Interval", "Centile of intervals")
     looks_of: dict[str, Any] = {
         "holds the truth (others in colour)": {"color": _COVERING},
         "truth": {"color": "black", "lw": 0.7},
@@ -58,7 +60,7 @@ def zip_plot(view: Overview, measure: str) -> Figure:
 def distribution(view: Overview, measure: str) -> Figure:
     """Draw a histogram for each method, and write what share of its estimates lies off each end."""
     panels, looks = split(view, True, ["scenario"]), method_looks(view.study_methods)
-    fits = _read(view, ["estimate"])
+    fits = dict(scored_frames(view.stored, view.summary))
     count, most = len(view.scenarios), max(len(panel.rows) for panel in panels)
     columns = count if 2 <= count <= 4 and len(panels) % count == 0 else min(3, len(panels))
     margin = LETTER * min(20, max(map(len, view.methods)))
@@ -67,7 +69,7 @@ def distribution(view: Overview, measure: str) -> Figure:
         alike = {name for other in panels if other.group == panel.group for name in _methods(other)}
         methods = [name for name in view.methods if name in alike]
         bases = -pd.Index(methods).get_indexer(_methods(panel))
-        cells = [fits[key] for key in zip(*(panel.rows[name] for name in _KEYS), strict=True)]
+        cells = [fits[place] for place in panel.rows.index]
         truths = panel.rows["truth"].to_numpy(float)
         span = _bulk(
             [_evenly(cell["estimate"].to_numpy(), cell["weight"].to_numpy()) for cell in cells], truths
@@ -81,7 +83,7 @@ def distribution(view: Overview, measure: str) -> Figure:
         ax.tick_params(left=False)
         labels = [] if continues_row(axes, panels, index) else [literal(name, 20) for name in methods]
         ax.set_yticks(0.3 - np.arange(len(labels)), labels)
-    label_axes(figure, axes, "Estimate" + _as_fitted(view))
+    label_axes(figure, axes, "Estimate")
     if view.has("truth"):
         add_legend(figure, {}, [("truth", {"color": "black", "marker": "|", "markersize": 8, "ls": ""})])
     return figure
@@ -112,20 +114,14 @@ def _zip_grid(view: Overview, panels: Sequence[Panel]) -> tuple[Figure, list[Axe
     return figure, axes, width + 0.2 * (columns > 2)
 
 
-def _read(view: Overview, columns: list[str]) -> dict[tuple[str, ...], pd.DataFrame]:
-    columns = [*_KEYS, *columns, *["weight"] * view.enumerated]
-    rows = view.stored.read_replicates(list(view.scenarios.index), view.methods, view.estimands, columns)
-    rows = rows if view.enumerated else rows.assign(weight=1.0)
-    return dict(iter(rows.groupby(list(_KEYS), sort=False, observed=True)))
-
-
 def _methods(panel: Panel) -> list[str]:
     return panel.rows["method"].tolist()
 
 
-def _as_fitted(view: Overview) -> str:
-    handled = view.summary[["n_dropped", "n_fallback", "n_excluded"]].any(axis=None)
-    return ", before any fit was dropped or replaced" if handled else ""
+def _write_share(ax: Axes, share: float) -> None:
+    if not math.isnan(share):
+        box = {"facecolor": "white", "edgecolor": "none", "pad": 1}
+        ax.text(0.98, 0.03, f"[{percent(share)}]", transform=ax.transAxes, ha="right", fontsize=6, bbox=box)
 
 
 def _zipped(fits: pd.DataFrame, truth: float) -> tuple[Floats, Floats]:
@@ -182,22 +178,22 @@ def _histogram(ax: Axes, fits: pd.DataFrame, base: float, colour: str) -> None:
     heights, edges = np.histogram(values[inside], bins, (low, high), weights=weight[inside])
     tops = base + 0.7 * heights.repeat(2) / (heights.max() or 1)
     ax.fill_between(edges.repeat(2)[1:-1], base, tops, color=colour, linewidth=0.3)
+    dropped = fits["dropped"].to_numpy()
+    excluded = fits["excluded"].to_numpy() & ~dropped
     for side, infinite, beyond, name in ((0, -np.inf, values < low, "−∞"), (1, np.inf, values > high, "+∞")):
         shares = {
             name: weight[values == infinite].sum(),
             "beyond": weight[beyond & np.isfinite(values)].sum(),
         }
         if side == 0:
-            shares["missing"] = weight[np.isnan(values)].sum()
-        text = "\n".join(f"{_percent(share)} {what}" for what, share in shares.items() if share >= 0.0005)
+            shares["missing"] = weight[np.isnan(values) & ~dropped & ~excluded].sum()
+        else:
+            shares |= {"dropped": weight[dropped].sum(), "excluded": weight[excluded].sum()}
+        text = "\n".join(f"{percent(share)} {what}" for what, share in shares.items() if share >= 0.0005)
         if text:
             place: dict[str, Any] = {
                 "ha": ("left", "right")[side],
                 "va": "top",
                 "transform": ax.get_yaxis_transform(),
             }
-            ax.text(side, base + 0.95, text, fontsize=6, color=GREY, in_layout=False, **place)
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if 0.095 < share < 0.99 or share == 1 else f"{share:.1%}"
+            ax.text(side, base + 0.8, text, fontsize=6, color=GREY, in_layout=False, **place)

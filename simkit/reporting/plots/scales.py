@@ -21,6 +21,9 @@ REFERENCE: frozendict[str, Any] = frozendict(
     {"color": GREY, "linewidth": 0.7, "linestyle": (0, (4, 2)), "zorder": 1}
 )
 INFINITE: tuple[str, Mapping[str, Any]] = ("infinite", frozendict(marker="*", linestyle="", markersize=6))
+RING: frozendict[str, Any] = frozendict(
+    marker="o", linestyle="", mfc="none", markersize=7.5, markeredgewidth=0.5
+)
 
 
 @dataclass(frozen=True)
@@ -141,11 +144,29 @@ def draw_constant_ideals(ax: Axes, ideals: Floats, along: str = "y") -> bool:
     return True
 
 
-def legend_extras(view: Overview, measure: str) -> list[tuple[str, Mapping[str, Any]]]:
+def legend_extras(
+    view: Overview, measure: str, partial: Mapping[str, Any] = RING
+) -> list[tuple[str, Mapping[str, Any]]]:
+    """Explain the marks in use. `partial` is the look of a value that rests on only some replicates."""
     extras = [INFINITE] if np.isinf(view.summary[measure]).any() else []
-    return extras + (
-        [("truth", REFERENCE)] if view.measure(measure).ideal == "truth" and view.has("truth") else []
-    )
+    if view.measure(measure).ideal == "truth" and view.has("truth"):
+        extras.append(("truth", REFERENCE))
+    if view.partial_share(measure).notna().any():
+        extras.append((partial_label(view), partial))
+    return extras
+
+
+def partial_label(view: Overview) -> str:
+    return f"rests on part of {view.sample_space}"
+
+
+def mark_partial(ax: Axes, x: Floats, y: Floats, partial: Any, colour: Any = GREY, size: float = 7.5) -> None:
+    """Ring the flagged points, which rest on only some of the replicates."""
+    flags = np.asarray(partial) & np.isfinite(x) & np.isfinite(y)
+    if flags.any():
+        ax.scatter(
+            x[flags], y[flags], size**2, facecolors="none", edgecolors=colour, linewidths=0.5, zorder=3
+        )
 
 
 def mark_infinite(ax: Axes, places: Floats, values: Floats, colour: str, along: str = "y") -> None:
