@@ -16,7 +16,7 @@ import yaml
 import simkit
 from simkit.cli import main
 from simkit.data.enumeration import MAX_OUTCOMES
-from simkit.language import formulas, parsing
+from simkit.language import parsing, wilkinson
 from simkit.language.distributions import DISTRIBUTIONS
 from simkit.language.functions import FUNCTIONS
 from simkit.language.terms import term_key
@@ -161,7 +161,7 @@ def test_the_stated_limits_are_the_real_ones():
     assert [int(number.replace(",", "")) for number in stated] == [
         *(yaml_text.MAX_BYTES, yaml_text.MAX_DEPTH, yaml_text.MAX_VALUES, MAX_FILE_BYTES),
         *(parsing.MAX_LENGTH, parsing.MAX_DEPTH, MAX_SCENARIOS, MAX_REPLICATES, MAX_OUTCOMES),
-        *(MAX_VARIABLES, formulas.MAX_TERMS, MAX_CATEGORIES, MAX_CELLS),
+        *(MAX_VARIABLES, wilkinson.MAX_TERMS, MAX_CATEGORIES, MAX_CELLS),
     ]
 
 

@@ -48,7 +48,8 @@ class Expression:
 
     def bind(self, constants: Mapping[str, Any]) -> Expression:
         """Put numbers, labels or other nodes in place of names, and work out all that becomes constant."""
-        return _bind(self, tuple([(name, constants[name]) for name in self.names if name in constants]))
+        used = tuple([(name, constants[name]) for name in self.names if name in constants])
+        return Expression(_bind(self.root, used), self.text)
 
 
 def evaluate(node: Node, values: Mapping[str, Any], special: Special | None = None) -> Any:
@@ -76,9 +77,9 @@ def _apply(function: str, arguments: tuple[Any, ...]) -> Any:
 
 
 @lru_cache(maxsize=16384)
-def _bind(expression: Expression, constants: tuple[tuple[str, Any], ...]) -> Expression:
+def _bind(root: Node, constants: tuple[tuple[str, Any], ...]) -> Node:
     with np.errstate(all="ignore"):
-        return Expression(_fold(expression.root, dict(constants)), expression.text)
+        return _fold(root, dict(constants))
 
 
 def _fold(node: Node, constants: Mapping[str, Any]) -> Node:

@@ -1,5 +1,6 @@
 """From a formula to design matrices, with columns that stay the same in every replicate."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,9 +12,10 @@ import numpy as np
 from simkit.errors import SimkitError, unknown
 from simkit.language.batch import Batch
 from simkit.language.expressions import Expression
-from simkit.language.formulas import MAX_TERMS, Factor, Formula
+from simkit.language.formulas import Factor, Formula
 from simkit.language.functions import is_label, is_missing, numeric
 from simkit.language.tree import Name
+from simkit.language.wilkinson import MAX_TERMS
 from simkit.models.contract import Design, Floats, Integers
 
 # A column is a product of parts: a factor with the level that it indicates, or with None if it is numeric.
@@ -24,7 +26,7 @@ Coding = dict[Factor, bool]
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A formula's columns, named as formulaic names them."""
+    """A formula's columns, with names such as `x:arm[T.drug]`."""
 
     formula: Formula
     terms: tuple[str, ...]
@@ -105,6 +107,9 @@ def make_layout(formula: Formula, sample: Batch, levels: Mapping[str, Sequence[A
                 columns.append(tuple(zip(coding, reversed(chosen), strict=True)))
                 names.append(":".join(_name(factor, level, coding[factor]) for factor, level in columns[-1]))
         term_columns[":".join(factor.name for factor in term)] = tuple(range(first, len(columns)))
+    _check_margins(formula, known, spanned)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise SimkitError(f"two columns of the model would be named {repeated[0]!r}. Rename the variable.")
     return Layout(formula, tuple(names), term_columns, tuple(columns), known)
 
 
@@ -130,6 +135,32 @@ def _codings(
     fresh = [subset for subset in subsets if frozenset(subset) not in spanned]
     spanned.update(map(frozenset, fresh))
     return _merged([{factor: factor in levels for factor in subset} for subset in fresh])
+
+
+def _check_margins(formula: Formula, levels: Mapping[Factor, Any], spanned: set[frozenset[Factor]]) -> None:
+    """Refuse a formula to which R gives fewer columns than its terms span.
+
+    R leaves out a factor's reference level whenever the rest of its term lies within an earlier term. In
+    `x:z + x:g`, that takes the slope of x away from the first level of g alone.
+    """
+    if not levels:
+        return
+    terms = [frozenset(term) for term in formula.terms]
+    in_r = {frozenset[Factor]()}
+    for place, term in enumerate(terms):
+        subsets = {term}
+        for factor in term & levels.keys():
+            if not any(term - {factor} <= earlier for earlier in terms[:place]):
+                subsets |= {subset - {factor} for subset in subsets}
+        in_r |= subsets
+    if not formula.has_intercept:  # R then keeps every level of the first factor
+        first = next(term for term in terms if term & levels.keys())
+        in_r |= {first - {factor} for factor in first & levels.keys()}
+    if lacking := sorted(":".join(sorted(factor.name for factor in term)) for term in spanned - in_r):
+        raise SimkitError(
+            f"the formula {formula.text!r} has an interaction without its margin {lacking[0]}, and R would "
+            f"fit a model that depends on the reference level. Add {' + '.join(lacking)}."
+        )
 
 
 def _merged(codings: list[Coding]) -> list[Coding]:

@@ -24,8 +24,9 @@ TYPOGRAPHY = str.maketrans(
 )
 NUMBER = r"(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 WORD = r"[^\W\d][\w.]*"
-_TOKEN = re.compile(
-    rf"""(?P<label>"[^"]*"|'[^']*'|“[^”]*”|„[^“”]*[“”]|‘[^’]*’)|`(?P<quoted>[^`]+)`"""
+LABEL = r""""[^"]*"|'[^']*'|“[^”]*”|„[^“”]*[“”]|‘[^’]*’"""
+TOKEN = re.compile(
+    rf"(?P<label>{LABEL})|`(?P<quoted>[^`]+)`"
     rf"|(?P<number>{NUMBER.replace('[-+]', '[-+−–]')})|(?P<word>{WORD})|(?P<sign>.)",
     re.DOTALL,
 )
@@ -38,6 +39,8 @@ _SYMBOLS = frozendict[type, str]({
 })  # fmt: skip
 _HINTS = frozendict(
     {
+        r"%in%": "Write `g in [1, 2]` in place of %in%.",
+        r"%/?%": "Write % for a remainder and // for a whole quotient.",
         r"&": "Write `and` in place of &.",
         r"\|": "Write `or` in place of |.",
         r"!(?!=)": "Write `not` in place of !.",
@@ -51,7 +54,8 @@ _HINTS = frozendict(
 )
 # R's spellings. The nearest name would mislead: to plogis it is logit, the inverse.
 _R_FUNCTIONS = frozendict({
-    "c": "[1, 2, 3]", "factor": "C(x)", "ifelse": "where(condition, a, b)", "ln": "log(x)",
+    "c": "[1, 2, 3]", "factor": "C(x)", "as.factor": "C(x)", "relevel": "C(x, reference=1)",
+    "ifelse": "where(condition, a, b)", "is.na": "missing(x)", "ln": "log(x)",
     "plogis": "expit(x)", "qlogis": "logit(p)", "pmin": "min(a, b)", "pmax": "max(a, b)",
     "poly": "x + I(x^2)", "rnorm": "normal(mean, sd)", "runif": "uniform(low, high)",
     "rbinom": "bernoulli(p) or binomial(trials, p)", "rpois": "poisson(mean)",
@@ -84,8 +88,8 @@ def read_tree(text: str, special: Collection[str]) -> Node:
     """Parse `text`, which may call the plain functions and those in `special`."""
     if len(text) > MAX_LENGTH:
         raise SimkitError(f"an expression has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
-    atoms: list[Node] = []
-    python = "".join(_disguise(token, atoms) for token in _TOKEN.finditer(text)).strip()
+    python, tokens = as_python(text)
+    atoms = [_atom(token) for token in tokens]
     try:
         return _Reader(atoms, special).node(ast.parse(python, mode="eval").body, 0)
     except RecursionError, MemoryError:
@@ -99,22 +103,27 @@ def read_tree(text: str, special: Collection[str]) -> Node:
         raise SimkitError(f"cannot read the expression {shown!r}. {hints[0]}") from None
 
 
-def _disguise(token: re.Match[str], atoms: list[Node]) -> str:
-    """Swap each atom for a placeholder, so that `lambda`, `body.mass` and 010 mean what they say."""
-    match token.lastgroup, token[0]:
-        case "sign", sign:
-            return {"^": "**", "#": "?", "\\": "?"}.get(sign, sign.translate(TYPOGRAPHY))
-        case "word", word if word in KEYWORDS:
-            return f" {word} "
-        case "word", word:
-            atoms.append(CONSTANTS.get(word.lower(), Name(word)))
-        case "number", number:
-            atoms.append(float(number.translate(TYPOGRAPHY).replace("_", "")))
-        case "label", label:
-            atoms.append(label[1:-1])
-        case _:
-            atoms.append(Name(token["quoted"]))
-    return f" _{len(atoms) - 1} "
+def as_python(text: str, caret: str = "**") -> tuple[str, list[re.Match[str]]]:
+    """Swap the i-th name, number or label for `_i`, so that `lambda` and `body.mass` are plain names."""
+    pieces: list[str] = []
+    atoms: list[re.Match[str]] = []
+    for token in TOKEN.finditer(text):
+        if token["sign"]:
+            pieces.append({"^": caret, "#": "?", "\\": "?"}.get(token[0], token[0].translate(TYPOGRAPHY)))
+        elif token["word"] in KEYWORDS:
+            pieces.append(f" {token[0]} ")
+        else:
+            pieces.append(f" _{len(atoms)} ")
+            atoms.append(token)
+    return "".join(pieces).strip(), atoms
+
+
+def _atom(token: re.Match[str]) -> Node:
+    if token["word"]:
+        return CONSTANTS.get(token[0].lower(), Name(token[0]))
+    if token["number"]:
+        return float(token[0].translate(TYPOGRAPHY).replace("_", ""))
+    return token[0][1:-1] if token["label"] else Name(token["quoted"])
 
 
 @dataclass

@@ -1,12 +1,15 @@
 """What a term's name stands for, so that terms match however they are spelt."""
 
+import ast
+import keyword
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from simkit.errors import SimkitError
 from simkit.language.expressions import parse
-from simkit.language.parsing import NUMBER
+from simkit.language.parsing import CONSTANTS, LABEL, NUMBER, TYPOGRAPHY, WORD, as_python
 from simkit.language.tree import Call, Name, Node, spell
 
 WRAPPERS = frozenset({"I", "C", "scale", "offset", "strata"})
@@ -19,6 +22,39 @@ def find_term(name: str, terms: Sequence[str]) -> int | None:
         return terms.index(name)
     key = term_key(name)
     return next((place for place, term in enumerate(terms) if term_key(term) == key), None)
+
+
+def name_of_call(text: str) -> str:
+    """Name a call in a formula, with regular spacing and quotes. The name always parses as the text does."""
+    # Stored results name terms as Python prints them, with ^ as a loose operator. That name is kept unless it
+    # loses a bracket that matters.
+    with suppress(SyntaxError, SimkitError, RecursionError):
+        name = _with_atoms(*_reprinted(text, "^"))
+        if parse(name, WRAPPERS) == parse(text, WRAPPERS):
+            return name
+    python, atoms = _reprinted(text, "**")
+    return _with_atoms(python.replace("**", "^"), atoms)
+
+
+def _reprinted(text: str, caret: str) -> tuple[str, list[re.Match[str]]]:
+    python, atoms = as_python(text, caret)
+    return ast.unparse(ast.parse(python, mode="eval")), atoms
+
+
+def _with_atoms(python: str, atoms: Sequence[re.Match[str]]) -> str:
+    return re.sub(r"_(\d+)", lambda placeholder: _atom_name(atoms[int(placeholder[1])]), python)
+
+
+def _atom_name(token: re.Match[str]) -> str:
+    if token["number"]:
+        digits = token[0].translate(TYPOGRAPHY).replace("_", "")
+        return (digits.lstrip("0") or "0") if digits.isdigit() else repr(float(digits))
+    if token["label"]:
+        label = token[0][1:-1]
+        return next((quote + label + quote for quote in "'\"" if quote not in label), token[0])
+    name = token["quoted"] or ""
+    is_plain = name.isidentifier() and re.fullmatch(WORD, name)
+    return name if is_plain and not keyword.iskeyword(name) and name.lower() not in CONSTANTS else token[0]
 
 
 @lru_cache(maxsize=8192)
@@ -41,8 +77,8 @@ def multiplicands(name: str) -> tuple[Node, ...]:
 def split_term(name: str) -> list[str]:
     """Split an interaction at the colons that stand outside brackets."""
     parts, depth = [""], 0
-    for piece in re.findall(r"`[^`]*`|.", name, re.DOTALL):
-        depth += (piece in "([") - (piece in ")]")
+    for piece in re.findall(rf"`[^`]*`|\[T\.[^\]]*\]|{LABEL}|.", name, re.DOTALL):
+        depth += (piece in ("(", "[")) - (piece in (")", "]"))
         if piece == ":" and depth == 0:
             parts.append("")
         else:
@@ -52,9 +88,9 @@ def split_term(name: str) -> list[str]:
 
 def _part(text: str) -> Node:
     if coded := _LEVEL.fullmatch(text):
-        level: Node = (
-            float(coded[2]) if re.fullmatch(f"-?{NUMBER}", coded[2]) and "_" not in coded[2] else coded[2]
-        )
+        digits = coded[2].translate(TYPOGRAPHY)
+        is_number = re.fullmatch(f"-?{NUMBER}", digits) and not re.search(r"_|^0\d", digits)
+        level: Node = float(digits) if is_number else coded[2]
         match _part(coded[1]):
             case Call("C", (variable, (), ())):
                 return Call("==", (variable, level))

@@ -19,7 +19,7 @@ class Call:
     arguments: tuple[Node, ...]
 
 
-type Node = float | str | Name | Call | tuple["Node", ...]
+type Node = float | str | Name | Call | tuple[Node, ...]
 
 
 def walk(node: Node) -> Iterator[Node]:

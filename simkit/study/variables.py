@@ -10,9 +10,9 @@ import numpy as np
 from simkit.errors import SimkitError, unknown
 from simkit.language.distributions import DISTRIBUTIONS
 from simkit.language.expressions import Expression
-from simkit.language.formulas import for_member
 from simkit.language.parsing import WORD
 from simkit.language.tree import Call, Name, Node, spell
+from simkit.language.wilkinson import for_member
 from simkit.study.covariate_table import CovariateTable
 from simkit.study.process import (
     KEEP,
