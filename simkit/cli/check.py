@@ -102,17 +102,20 @@ def _correlations(pilots: list[Pilot]) -> Table:
 def _truths(pilots: list[Pilot]) -> Table:
     rows: list[list[Any]] = []
     step = math.ceil(sum(len(pilot.truths) for pilot in pilots) / _MOST_ROWS)
+    any_left_out = any(truth.left_out for pilot in pilots for truth in pilot.truths.values())
     for pilot in pilots[::step]:
         summaries = {(row["method"], row["estimand"]): row for row in pilot.summaries}
         shrink = math.sqrt(pilot.fitted / pilot.replicates)
         for pair, truth in pilot.truths.items():
             errors = [summaries[pair][f"{name}_mcse"] * shrink if summaries else 0.0 for name in _ERRORS]
             facts = [scale_of(pilot.scenario, pair), numeral(truth.value, 5), truth.source]
+            facts += [numeral(truth.limit, 5), truth.left_out] if any_left_out else []
             rows.append([pilot.scenario.label, *pair, *facts, *(numeral(error, 2) for error in errors)])
     notes = ["The last three columns are the Monte Carlo errors to expect; the bias has that of the mean."]
     if step > 1:
         notes.append(f"One piloted scenario in {step} is shown.")
     reasons = {truth.note for pilot in pilots for truth in pilot.truths.values() if truth.note}
     notes += [f"There is no truth where {reason}." for reason in sorted(reasons)]
-    header = ["scenario", "method", "estimand", "scale", "truth", "source", *_ERRORS.values()]
+    header = ["scenario", "method", "estimand", "scale", "truth", "source"]
+    header += [*(["limit", "left out"] if any_left_out else []), *_ERRORS.values()]
     return Table(header, rows, "Truths, and Monte Carlo errors", notes, keys=3)

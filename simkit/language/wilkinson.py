@@ -222,7 +222,9 @@ class _Parser:
             if not self.take(")"):
                 raise self.unexpected()
             if not terms and not self.has_block(start):
-                raise SimkitError(f"in the formula {self.text[:200]!r}, a pair of brackets is left with no term.")
+                raise SimkitError(
+                    f"in the formula {self.text[:200]!r}, a pair of brackets is left with no term."
+                )
             self.depth -= 1
             return terms
         if not self.peek() or (parts := self.tokens[self.place].parts) is None:

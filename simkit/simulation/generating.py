@@ -1,199 +1,231 @@
-"""Set the regression that made the outcome beside the formula that is fitted to it."""
+"""Write the true linear predictor as a combination of a method's columns, with the least set aside."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import product
+from typing import Literal, NamedTuple
 
 import numpy as np
+lazy from scipy.sparse.csgraph import connected_components
 
-from simkit.data.layouts import population_key, population_sample
-from simkit.data.memory import remembered
+from simkit.data.regression import UNSOLVED, Solution, listed_intercept
+from simkit.data.solving import solve
+from simkit.errors import SimkitError
 from simkit.language.expressions import Expression
-from simkit.language.functions import numeric
-from simkit.language.layout import Layout
 from simkit.language.terms import factors_of, product_key
-from simkit.language.tree import Call, Name, Node
-from simkit.study.process import SET, Coefficient, Drawn, Process, Regression
+from simkit.language.tree import Call, Node
+from simkit.models.contract import Flags, Floats
+from simkit.simulation.projection import (
+    ModelSpace,
+    Projection,
+    combined_shares,
+    independent_columns,
+    is_spanned,
+    project,
+)
+from simkit.simulation.summands import collected, summands
+from simkit.study.process import Regression
+
+CONSTANT = Expression(1.0, "Intercept")
 
 _PREFIXES = frozendict({"ordinal": "cumulative_", "multinomial": "multinomial_"})
+_MOST_FREE = 16  # terms whose every subset is tried
 
 
-class Parts(NamedTuple):
-    """A column's true coefficient, in the parts that `prevalence` and `auc` treat differently."""
+class Part(NamedTuple):
+    """A summand of the true linear predictor, less the offset in the method's formula."""
 
-    slopes: float  # from the listed slopes
-    intercept: float  # for each unit of the intercept
-    offset: float
+    column: Expression
+    number: float  # as listed, before `prevalence` and `auc` are solved
+    kind: Literal["intercept", "slope", "offset"]
+
+    def weight(self, solution: Solution) -> float:
+        if self.kind == "intercept" and solution.intercept is not None:
+            return solution.intercept
+        return self.number * solution.scale if self.kind == "slope" else self.number
 
 
-@dataclass
-class GeneratingModel:
-    """A formula holds a generating term if it has that column, or columns that add up to it.
+@dataclass(frozen=True, eq=False)
+class TruePredictor:
+    """The linear predictor of one category of the outcome, beside a method's model."""
 
-    So the truth of `x` under a generating `I(x - 60)` is that term's coefficient, and not 0.
-    """
-
-    process: Process
     regression: Regression
-    layout: Layout
-
-    @property
-    def link(self) -> str:
-        """Name the link as the models do."""
-        return _PREFIXES.get(self.regression.family, "") + self.regression.link
+    category: int
+    space: ModelSpace
 
     @cached_property
-    def omitted(self) -> list[Expression]:
-        """Give the generating terms that the formula does not hold. Strata hold every term of theirs."""
-        stratified = {part.root.name for part in self.layout.formula.strata if isinstance(part.root, Name)}
-        columns = [each.column for each in self.regression.generating if each.key]
-        if self.regression.prevalence or len(columns) < len(self.regression.generating):
-            columns.append(Expression(1.0, "the intercept"))
-        return [
-            column
-            for column in [*columns, *self._offset_left]
-            if self._shares(column) is None and not (stratified and column.names <= stratified)
-        ]
+    def left_out(self) -> list[Part]:
+        """Give the fewest parts without which the rest is a combination of the model's columns."""
+        kept = self._choices[0]
+        return [part for part, keep in zip(self.projected, kept, strict=True) if not keep]
 
-    def parts(self, term: str, category: int) -> Parts:
-        """Give the true coefficient of one of the formula's columns."""
+    def coefficient(self, term: str, solution: Solution, projection: Projection | None = None) -> float:
+        """Give a term's coefficient in that combination, by the usual projection or by another."""
+        direct = sum((part.weight(solution) for part in self._matched.get(term, ())), 0.0)
+        if not self.projected:
+            return direct
+        projection = projection or self.projection
+        weights = np.array([part.weight(solution) for part in self.projected]) * self._choices[0]
+        place = self.space.terms.index(term)
+        # A part that is a combination by itself is multiplied last, so that it keeps every digit.
+        alone = is_spanned(self.projection)
+        for index in np.flatnonzero(alone):
+            direct += weights[index] * _shares_of(projection, index)[place]
+        return float(direct + combined_shares(projection, weights * ~alone)[place])
 
-        def share(column: Expression) -> float:
-            return (self._shares(column) or {}).get(term, 0.0)
-
-        slopes = [each for each in self.regression.generating if each.key and each.category == category]
-        return Parts(
-            sum((each.value * share(each.column) for each in slopes), 0.0),
-            share(Expression(1.0)),
-            sum(map(share, self._offset_left), 0.0),
-        )
-
-    def depends_on_scaling(self, term: str) -> bool:
-        """Tell whether a column's true coefficient moves with the means and SDs that scale() uses."""
-        scaled = {
-            name
-            for name, column in zip(self.layout.terms, self.layout.columns, strict=True)
-            if any(factor.coding == "scale" for factor, _ in column)
-        }
-        columns = [*(each.column for each in self.regression.generating), *self._offset_left]
-        spreads = [self._shares(column) or {} for column in columns]
-        return any(term in shares and scaled & shares.keys() for shares in spreads)
-
-    def doubt(self, term: str) -> str:
-        """Say why a column that the regression does not list may not have the truth 0; nothing if it has."""
-        parts = self._columns[term]
-        names, process = Expression(tuple(parts)).names, self.process
-        if self.regression.name in process.ancestry(names):
-            return f"{term} is drawn from the outcome"
-        if any(self._is_listed(each, term) for each in self.regression.coefficients):
-            return ""
-        outside = {name for column in self.omitted for name in column.names} - self.layout.formula.covariates
-        for column in self.omitted:
-            is_product, is_plain = (
-                all(isinstance(part, Name) for part in each) for each in (factors_of(column.root), parts)
+    def is_specified(self, term: str) -> bool:
+        """Tell whether the regression says what a term's coefficient is, if only by listing it with 0."""
+        place = self.space.terms.index(term)
+        if self.projected:
+            together = self._weights * ~is_spanned(self.projection)
+            first, *others = (
+                combined_shares(self.projection, together * kept)[place] for kept in self._choices
             )
-            if column.names & names and (
-                column.names & outside or not is_product or (column.names == names and not is_plain)
-            ):
-                return f"its formula has {term} in place of the generating term {column.text}"
-        for name in sorted(outside):
-            if not process.variables[name].draws and names & set(process.ancestry([name])):
-                return f"{term} acts through {name}, which its formula lacks"
-        if cause := stand_in_for(process, names, outside):
-            return f"{term} stands in for {cause} (if its effect is really 0, list it with that coefficient)"
-        return ""
+            if not np.allclose(others, first, rtol=1e-9, atol=0):
+                return False  # equally small choices disagree
+            if first != 0:
+                return True
+        listed = [each.column for each in self.regression.coefficients if each.category == self.category]
+        return self._has_share(term, [CONSTANT, *listed, *(part.column for part in self._parts)])
 
-    def _is_listed(self, coefficient: Coefficient, term: str) -> bool:
-        return coefficient.key == product_key(self._columns[term]) or (
-            coefficient.value != 0 and term in (self._shares(coefficient.column) or {})
-        )
+    def holds_intercept(self, term: str) -> bool:
+        """Tell whether a term's coefficient moves with the intercept."""
+        return self._has_share(term, [CONSTANT])
+
+    def is_aliased(self, term: str) -> bool:
+        """Tell whether a term's coefficient is not unique. A predictor in the formula's own terms has one."""
+        return bool(self.projected and self.projection.aliased[self.space.terms.index(term)])
 
     @cached_property
-    def _offset_left(self) -> list[Expression]:
-        """Give the generating offset less the formula's, unless they are the same."""
-        own, fitted = self.regression.offset, self.layout.formula.offsets
-        if fitted == ((own,) if own else ()):
-            return []
-        node: Node = own.root if own else 0.0
-        for part in fitted:
-            node = Call("-", (node, part.root))
-        return [Expression(node, "the offset")]
+    def projected(self) -> list[Part]:
+        """Give the parts that are not simply columns of the model."""
+        return [part for part in self._parts if self._term_of(part.column) is None]
 
-    def _shares(self, column: Expression) -> dict[str, float] | None:
-        """Write a generating column as a sum of the formula's columns, if it is one."""
-        key = product_key([column.root]) if column.root != 1.0 else ()
-        if key in self._terms_by_key:
-            return {self._terms_by_key[key]: 1.0}
-        process, formula = self.process, self.layout.formula
-        unseen = (
-            set(process.ancestry(column.names)) - set(process.ancestry(formula.covariates)) - process.held
-        )
-        if any(process.variables[name].draws for name in unseen):
-            return None
-        names = formula.covariates | column.names
-        memo = (formula, self.layout.terms, column, population_key(process, names))
-        return remembered(memo, partial(self._project, column, names))
+    @cached_property
+    def projection(self) -> Projection:
+        return project(self.space, [part.column for part in self.projected])
 
-    @np.errstate(all="ignore")
-    def _project(self, column: Expression, names: frozenset[str]) -> dict[str, float] | None:
-        sample = population_sample(self.process, names & self.process.variables.keys())
-        sample.columns.setdefault(SET, np.ones(sample.shape))
-        sample.weights = sample.row_weights * 1e8
-        X = self.layout.matrix(sample)[0].T
-        values: Any = np.broadcast_to(numeric(column.evaluate(sample.columns)), sample.shape)[0]
-        sizes, size = np.abs(X).max(axis=0), np.abs(values).max()
-        if not (np.isfinite(X).all() and np.isfinite(size)):
-            return None
-        X = X / np.where(sizes > 0, sizes, 1)
-        # A column that repeats earlier ones is left out, as the models leave it out.
-        triangle: Any = np.linalg.qr(X, mode="r")
-        used: list[int] = []
-        for place in np.flatnonzero(sizes):
-            if np.linalg.matrix_rank(triangle[:, [*used, place]], rtol=1e-10) > len(used):
-                used.append(int(place))
-        shares = np.zeros(len(sizes))
-        shares[used] = np.linalg.lstsq(X[:, used], values)[0]
-        if np.abs(X @ shares - values).max() > 1e-9 * size:
-            return None
-        found = zip(self.layout.terms, shares, sizes, strict=True)
-        return {
-            term: float(f"{share / unit:.11g}") for term, share, unit in found if abs(share) > 1e-9 * size
-        }
+    def solution(self) -> Solution:
+        name = self.regression.name
+        return solve(self.space.process, [name]).get(name, UNSOLVED)
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        regression, intercept = self.regression, listed_intercept(self.regression, self.category)
+        parts = [Part(CONSTANT, intercept, "intercept")] if intercept or regression.prevalence else []
+        for each in regression.generating:
+            if each.key and each.category == self.category:
+                parts.append(Part(each.column, each.value, "slope"))
+        own = summands(regression.offset.root) if regression.offset else {}
+        fitted = (summands(Call("negative", (each.root,))) for each in self.space.layout.formula.offsets)
+        for node, number in collected(term for each in (own, *fitted) for term in each.items()).items():
+            names = " and ".join(sorted(Expression(node).names)) or "a constant"
+            text = f"{names} in {'the' if node in own else 'its own'} offset"
+            parts.append(Part(Expression(node, text), number, "offset"))
+        return parts
+
+    @cached_property
+    def _matched(self) -> dict[str | None, list[Part]]:
+        matched: dict[str | None, list[Part]] = {}
+        for part in self._parts:
+            matched.setdefault(self._term_of(part.column), []).append(part)
+        return matched
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Give the projected parts' numbers. They need solving only where parts may cancel each other."""
+        residuals, noise = self.projection.residuals, self.projection.noise
+        may_cancel = len(independent_columns(residuals, noise)) < np.sum(~is_spanned(self.projection))
+        solution = self.solution() if may_cancel else UNSOLVED
+        return np.array([part.weight(solution) for part in self.projected])
+
+    @cached_property
+    def _choices(self) -> list[Flags]:
+        if not self.projected:
+            return [np.zeros(0, bool)]
+        return largest_combinations(self.projection, self._weights)
+
+    def _has_share(self, term: str, columns: Iterable[Expression]) -> bool:
+        matches = {column: self._term_of(column) for column in columns}
+        if term in matches.values():
+            return True
+        others = [column for column, match in matches.items() if match is None]
+        if not others:
+            return False
+        found, place = project(self.space, others), self.space.terms.index(term)
+        return any(_shares_of(found, index)[place] for index in np.flatnonzero(is_spanned(found)))
+
+    def _term_of(self, column: Expression) -> str | None:
+        return self._terms_by_key.get(() if column == CONSTANT else product_key([column.root]))
 
     @cached_property
     def _terms_by_key(self) -> dict[tuple[str, ...], str]:
-        return {product_key(parts): term for term, parts in self._columns.items()}
-
-    @cached_property
-    def _columns(self) -> dict[str, list[Node]]:
-        """Write each of the formula's columns as a product, in the form that generating terms have."""
-        columns = {}
-        for term, column in zip(self.layout.terms, self.layout.columns, strict=True):
+        """Key the model's columns as generating terms are keyed."""
+        layout = self.space.layout
+        terms: dict[tuple[str, ...], str] = {(): CONSTANT.text} if CONSTANT in self.space.implicit else {}
+        for term, column in zip(layout.terms, layout.columns, strict=True):
             parts: list[Node] = []
             for factor, level in column:
                 root = factor.expression.root
                 root = root if level is None else Call("==", (root, level))
                 parts += [Call("scale", (root,))] if factor.coding == "scale" else factors_of(root)
-            columns[term] = parts
-        return columns
+            terms[product_key(parts)] = term
+        return terms
 
 
-def stand_in_for(process: Process, names: Iterable[str], causes: Collection[str]) -> str:
-    """Find a cause of which one of `names` is a copy, such as a mismeasured one.
-
-    An exposure that is assigned by a regression on a cause is merely confounded.
-    """
-    for name in sorted(names):
-        variable = process.variables.get(name)
-        parents = variable.parents if isinstance(variable, Drawn) and not _is_assigned(variable) else ()
-        if found := min(set(parents) & set(causes), default="") or stand_in_for(process, parents, causes):
-            return found
-    return ""
+def generating_link(regression: Regression) -> str:
+    """Name the link as the models do."""
+    return _PREFIXES.get(regression.family, "") + regression.link
 
 
-def _is_assigned(variable: Drawn) -> bool:
-    match variable.expression.root:
-        case Call("bernoulli", (Call("expit", _),)):
-            return True
-    return False
+def largest_combinations(projection: Projection, weights: Floats) -> list[Flags]:
+    """Flag the most parts whose weighted sum has no residual. Any further flags are equally large choices."""
+    kept = is_spanned(projection) | (weights == 0)
+    loose = np.flatnonzero(~kept)
+    residuals = (projection.residuals * weights)[:, loose]
+    noise = (projection.noise * np.abs(weights))[loose]
+    basis = independent_columns(residuals, noise)
+    if len(basis) == len(loose):
+        return [kept]
+    # Each residual in terms of the basis. Parts that are not linked here cannot help to cancel each other.
+    lengths = np.linalg.norm(residuals, axis=0)
+    relations = np.zeros((len(loose), len(loose)))
+    relations[basis] = np.linalg.lstsq(residuals[:, basis] / lengths[basis], residuals / lengths)[0]
+    count, sets = connected_components(np.abs(relations) > 1e-8, directed=False)
+    ties = []
+    for members in (np.flatnonzero(sets == number) for number in range(count)):
+        best, *others = _cancelling(residuals[:, members], noise[members])
+        kept[loose[members]] = best
+        ties += [(loose[members], other) for other in others]
+    choices = [kept]
+    for places, other in ties:
+        choices.append(kept.copy())
+        choices[-1][places] = other
+    return choices
+
+
+def _cancelling(residuals: Floats, noise: Floats) -> Sequence[Flags]:
+    """Give the largest subsets of these residuals that sum to 0."""
+    if np.linalg.norm(residuals.sum(axis=1)) <= noise.sum():
+        return [np.ones(len(noise), bool)]
+    basis = independent_columns(residuals, noise)
+    free = np.setdiff1d(np.arange(len(noise)), basis)
+    if len(free) > _MOST_FREE:
+        raise SimkitError(
+            f"the {len(noise)} generating terms that the formula lacks repeat each other in too many ways "
+            "to tell which of them it leaves out."
+        )
+    # A choice among the free residuals leaves only one way for those of the basis to cancel it.
+    subsets = np.zeros((2 ** len(free), len(noise)), bool)
+    subsets[:, free] = list(product((False, True), repeat=len(free)))
+    relations = np.linalg.lstsq(residuals[:, basis], residuals[:, free])[0]
+    subsets[:, basis] = subsets[:, free] @ relations.T < -0.5
+    compact = np.linalg.qr(residuals, mode="r")
+    subsets = subsets[np.linalg.norm(subsets @ np.transpose(compact), axis=1) <= subsets @ noise]
+    sizes = subsets.sum(axis=1)
+    return list(subsets[sizes == sizes.max()])
+
+
+def _shares_of(projection: Projection, index: int | np.integer) -> Floats:
+    return combined_shares(projection, 1.0 * (np.arange(len(projection.noise)) == index))

@@ -8,7 +8,7 @@ from simkit.language.tree import spell
 from simkit.language.user_code import UserFunction
 from simkit.simulation.plan import Pair, Target, targets
 from simkit.simulation.replicates import variables_read
-from simkit.simulation.truths import truth_rule
+from simkit.simulation.truths import truth_inputs
 from simkit.study.process import Process, digest
 from simkit.study.resolved import Scenario, Statsmodels
 
@@ -46,7 +46,7 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
 
 
 def truth_key(scenario: Scenario, pair: Pair) -> str:
-    return digest(_code(), truth_rule(scenario, pair).key)
+    return digest(_code(), truth_inputs(scenario, pair))
 
 
 def _method(process: Process, target: Target) -> object:

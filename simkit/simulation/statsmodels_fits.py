@@ -74,12 +74,14 @@ def built_in_twin(estimator: Statsmodels, link: str | None) -> str | None:
     if not fits_the_formula_alone(estimator):
         return None
     family = (
-        estimator.options.get("family", "gaussian") if estimator.class_name == "glm" else estimator.class_name
+        estimator.options.get("family", "gaussian")
+        if estimator.class_name in ("glm", "gee")
+        else estimator.class_name
     )
     return _TWINS.get((str(family).lower(), str(link)))
 
 
-def held_groups(estimator: Statsmodels) -> str | None:
+def groups_held(estimator: Statsmodels) -> str | None:
     """Name the variable whose groups' effects the model holds fixed. GEE averages over its groups."""
     if estimator.class_name.startswith("conditional") or estimator.class_name == "mixedlm":
         return estimator.options.get("groups")

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 from simkit import SimkitError
 from simkit.models.contract import Status
-from simkit.simulation import limits, plan, truths
+from simkit.simulation import integration, plan, truths
 from simkit.study.reading import read_study
 
 NORMAL = "normal(0, 1)"
@@ -147,7 +147,7 @@ def test_log_binomial_limit_on_an_unbounded_support(toy):
 
 def test_an_omitted_confounder_shows_as_bias(toy):
     agrees(toy(CONFOUNDED, n=10).truths()["ml", "x"], 0.6, "generating")
-    unexposed = CONFOUNDED | {"y": {"coefficients": {"z": 1}}}
+    unexposed = CONFOUNDED | {"y": {"coefficients": {"x": 0, "z": 1}}}
     assert toy(unexposed, n=10).truths()["ml", "x"].value == 0
     agrees(toy(CONFOUNDED, "y ~ C(x) + z", n=10).truths()["ml", "C(x)[T.1]"], 0.6, "generating")
 
@@ -225,25 +225,30 @@ def test_limit_under_case_control_sampling(toy):
             CONTRASTS["risk_ratio"],
             "another outcome",
         ),
-        ({"w": "z + normal(0, 1)"}, "y ~ x + w", "logistic", "w", "stands in for z"),
+        ({"w": "z + normal(0, 1)"}, "y ~ x + w", "logistic", "w", "leaves out z, and it converges to"),
         (
             {"w": "bernoulli(0.9 * x)"},
             "y ~ w + z",
             "logistic",
             {"contrast": "risk_ratio", "of": "w"},
-            "made from x",
+            "gives w no effect",
         ),
         ({"xz": "x * z"}, "y ~ x + z + xz", "logistic", CONTRASTS["risk_ratio"], "would not move"),
-        ({}, "y ~ scale(z)", "logistic", "scale(z)", "changes what scale"),
-        ({}, "y ~ x + I(z > 0)", "logistic", "I(z > 0)", "in place of the generating term z"),
-        ({"y": {"coefficients": {"I(x + z^2)": 1}}}, "y ~ x + z", "logistic", "x", "in place of"),
+        ({}, "y ~ x + I(z > 0)", "logistic", "I(z > 0)", "add `'I.z > 0.': 0`"),
+        (
+            {"y": {"coefficients": {"I(x + z^2)": 1}}},
+            "y ~ x + z",
+            "logistic",
+            "x",
+            r"leaves out I\(x \+ z\^2\)",
+        ),
         ({"w": "normal(y, 1)"}, "y ~ x + z + w", "logistic", "w", "drawn from the outcome"),
         (
             {"y": {"coefficients": {"x:z": 1}}},
             "y ~ x",
             "logistic",
             "x",
-            "in place of the generating term x:z",
+            "leaves out x:z",
         ),
     ],
 )
@@ -291,7 +296,7 @@ def test_a_limit_that_rests_on_rare_rows(toy, x, keep):
 
 
 def test_a_limit_that_does_not_settle_is_no_truth(toy, monkeypatch):
-    monkeypatch.setattr(limits, "_MAX_CELLS", 2**21)  # give up sooner
+    monkeypatch.setattr(integration, "ENOUGH_CELLS", 2**19)  # give up sooner
     truth = toy({"x": "t(2)", "y": {"coefficients": {"x": 0.5}}}, methods={"m": "linear"}, n=10).truths()[
         "m", "x"
     ]

@@ -1,0 +1,163 @@
+"""Which truth a term gets, against closed forms and quadrature."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special
+
+from simkit import SimkitError
+from simkit.simulation import plan, truths
+from simkit.study.reading import read_study
+
+FAULTS = Path(__file__).parents[1] / "faults"
+NORMAL = "normal(0, 1)"
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
+WEIGHTS = WEIGHTS / WEIGHTS.sum()
+CENTRES = {
+    "c": "groups(10, count=20)",
+    "u": {"draw": "normal(0, 1.5)", "per": "c"},
+    "x": "bernoulli(0.5)",
+    "y": {"coefficients": {"Intercept": -1, "x": 0.7, "u": 1}},
+}
+
+
+def only_truth(name):
+    scenario = read_study(FAULTS / name).scenarios[0]
+    (truth,) = truths.truths(scenario, plan.pairs(scenario)).values()
+    return truth
+
+
+def averaged(slope, sd, transform=special.logit):
+    risks = [WEIGHTS @ special.expit(-1 + slope * x + sd * NODES) for x in (0, 1)]
+    return np.diff(transform(risks))[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected", "source"),
+    [
+        ("truth_combined_term.yaml", 0.5, "generating"),
+        ("truth_subgroup_keep.yaml", 1.0, "generating"),
+        ("truth_offset_with_latent.yaml", averaged(0.7, 0.2), "population_averaged"),
+        ("truth_marginal.yaml", averaged(np.log(3), 1.5), "population_averaged"),
+    ],
+)
+def test_truths_that_no_listed_number_gives(name, expected, source):
+    truth = only_truth(name)
+    assert (truth.value, truth.source) == (pytest.approx(expected, rel=1e-3), source)
+
+
+def test_an_assignment_that_acts_through_adherence_is_refused_with_its_limit():
+    limit = special.logit(0.8 * special.expit(-0.3) + 0.2 * special.expit(-1)) + 1
+    with pytest.raises(SimkitError, match=rf"leaves out took, and it converges to {limit:.4f}.*`arm: 0`"):
+        only_truth("truth_zero_upstream.yaml")
+
+
+def test_a_misclassified_exposure_is_refused():
+    with pytest.raises(SimkitError, match="leaves out x, and it converges to"):
+        only_truth("truth_zero_proxy.yaml")
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        {"w": NORMAL, "x": "w + normal(0, 1)"},
+        {"t": NORMAL, "w": "t + normal(0, 1)", "x": "t + normal(0, 1)"},
+        {"x": NORMAL, "w": "bernoulli(expit(x))"},
+    ],
+    ids=["Berkson error", "two noisy measures", "confounded"],
+)
+@pytest.mark.parametrize("estimand", ["w", {"contrast": "risk_difference", "of": "w", "values": [0, 1]}])
+def test_an_associated_term_is_zero_only_if_listed(toy, earlier, estimand):
+    def truth(coefficients):
+        variables = earlier | {"y": {"coefficients": coefficients}}
+        return toy(variables, "y ~ w", estimands={"e": estimand}, n=10).truths()["ml", "e"]
+
+    if estimand == "w" or earlier["x"] != "w + normal(0, 1)":  # there, setting w does change the risk
+        with pytest.raises(SimkitError, match="converges to"):
+            truth({"x": 0.7})
+        listed = truth({"x": 0.7, "w": 0})
+        assert listed.value == 0 and listed.limit > 0.05
+    else:
+        assert truth({"x": 0.7}).value > 0.05
+
+
+def test_an_unlisted_term_whose_limit_is_zero_is_zero(toy):
+    # Given x, w says nothing of the outcome, though it is made from x.
+    variables = {"z": NORMAL, "x": "bernoulli(0.5)", "w": "x + normal(0, 1)"}
+    variables["y"] = {"coefficients": {"x": 1, "z": 1}}
+    truth = toy(variables, "y ~ x + w", n=10).truths()["ml", "w"]
+    assert (truth.value, truth.limit, truth.left_out) == (0, 0, "z")
+
+
+def test_equally_small_choices_that_disagree_are_refused(toy):
+    # With s = a + b, the rest is a multiple of d = a - b whether one sets aside a term in a or one in b.
+    variables = {"a": NORMAL, "b": NORMAL, "a2": "a + 0", "y": {"coefficients": {"a": 1, "a2": 2, "b": -1}}}
+    assert toy(variables, "y ~ I(a - b)", n=10).truths()["ml", "I(a - b)"].value == 1
+    variables["b2"] = "b + 0"
+    variables["y"] = variables.pop("y") | {
+        "coefficients": {"a": 1, "a2": 2, "b": -1, "b2": -2, "I(a + 0 * b)": 0}
+    }
+    assert toy(variables, "y ~ I(a - b)", n=10).truths()["ml", "I(a - b)"].value == 3
+
+
+def test_the_limit_shows_what_an_omitted_covariate_does(toy):
+    variables = {"z": NORMAL, "x": "bernoulli(0.5)", "y": {"coefficients": {"Intercept": -1, "x": 1, "z": 2}}}
+    truth = toy(variables, n=10).truths()["ml", "x"]
+    assert (truth.value, truth.left_out) == (1, "z")
+    assert truth.limit == pytest.approx(averaged(1, 2), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "formula", "expected"),
+    [
+        ("logistic", "y ~ x", averaged(0.7, 1.5)),
+        ("modified_poisson", "y ~ x", averaged(0.7, 1.5, np.log)),
+        ("logistic", "y ~ x + C(c)", 0.7),
+        ("logistic", "y ~ x + u", 0.7),
+        ("conditional_logistic", "y ~ x + strata(c)", 0.7),
+        ({"model": "statsmodels", "class": "conditional_logit", "options": {"groups": "c"}}, "y ~ x", 0.7),
+    ],
+)
+def test_a_model_that_holds_the_groups_is_conditional_and_any_other_averaged(toy, method, formula, expected):
+    truth = toy(CENTRES, formula, {"m": method}, {"x": "x"}).truths()["m", "x"]
+    assert truth.value == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_group_effect_that_confounds_shows_as_bias(toy):
+    truth = toy(CENTRES | {"x": "bernoulli(expit(u))"}).truths()["ml", "x"]
+    assert (truth.value, truth.source, truth.left_out) == (0.7, "generating", "u") and truth.limit > 1
+
+
+def test_a_redrawn_group_effect_has_no_truth_and_a_fixed_one_has(toy):
+    assert toy(CENTRES, "y ~ x + C(c)").truths()["ml", "C(c)[T.1]"].source == "none"
+    study = toy(CENTRES, "y ~ x + C(c)", fixed=["u"])
+    effects = study.dataset().groupby("c").u.first()
+    assert study.truths()["ml", "C(c)[T.1]"].value == pytest.approx(effects[1] - effects[0])
+
+
+def test_a_function_that_leaves_out_a_group_effect_must_be_given_a_truth(toy, tmp_path):
+    (tmp_path / "mine.py").write_text("def fit(data, rng):\n    return {'x': {'estimate': 0}}\n")
+    methods = {"m": {"model": f"{tmp_path}/mine.py:fit", "scale": "log_odds"}}
+    with pytest.raises(SimkitError, match="conditional or a population-averaged"):
+        toy(CENTRES, methods=methods).truths()
+    assert toy(CENTRES, "y ~ x + strata(c)", methods).truths()["m", "x"].value == 0.7
+
+
+@pytest.mark.parametrize("age", ["normal(50, 10)", "floor(uniform(4, 8))"])
+def test_matched_sets_hold_the_matching_variables(toy, age):
+    variables = {"age": age, "w": "normal(age, 1)", "x": "bernoulli(0.3)"}
+    variables["y"] = {"coefficients": {"Intercept": -4, "x": 0.7, "sqrt(abs(age))": 0.3}}
+    sampling = {"matched": {"by": ["age"], "cases": 20, "controls": 2}}
+    found = toy(variables, "y ~ x + w + strata(set)", {"m": "conditional_logistic"}, **sampling).truths()
+    assert [(each.value, each.limit, each.left_out) for each in found.values()] == [
+        (0.7, 0.7, ""),
+        (0, 0, ""),
+    ]
+
+
+def test_a_scaled_term_is_converted_even_where_something_is_left_out(toy):
+    variables = {"z": "normal(5, 3)", "w": NORMAL, "y": {"coefficients": {"z": 0.2, "w": 1}}}
+    assert toy(variables, "y ~ scale(z)", n=10).truths()["ml", "scale(z)"].value == pytest.approx(
+        0.6, rel=1e-3
+    )
