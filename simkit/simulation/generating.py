@@ -70,24 +70,26 @@ class TruePredictor:
         place = self.space.terms.index(term)
         # A part that is a combination by itself is multiplied last, so that it keeps every digit.
         alone = is_spanned(self.projection)
-        for index in np.flatnonzero(alone):
-            direct += weights[index] * _shares_of(projection, index)[place]
-        return float(direct + combined_shares(projection, weights * ~alone)[place])
+        shares = [weights[index] * _shares_of(projection, index)[place] for index in np.flatnonzero(alone)]
+        shares += [direct, combined_shares(projection, weights * ~alone)[place]]
+        total = float(sum(shares))
+        return total if abs(total) > 1e-10 * np.abs(shares).max() else 0.0
 
     def is_specified(self, term: str) -> bool:
         """Tell whether the regression says what a term's coefficient is, if only by listing it with 0."""
-        place = self.space.terms.index(term)
         if self.projected:
-            together = self._weights * ~is_spanned(self.projection)
+            place, together = self.space.terms.index(term), self._weights * ~is_spanned(self.projection)
             first, *others = (
                 combined_shares(self.projection, together * kept)[place] for kept in self._choices
             )
             if not np.allclose(others, first, rtol=1e-9, atol=0):
                 return False  # equally small choices disagree
-            if first != 0:
-                return True
-        listed = [each.column for each in self.regression.coefficients if each.category == self.category]
-        return self._has_share(term, [CONSTANT, *listed, *(part.column for part in self._parts)])
+        listed = [each for each in self.regression.coefficients if each.category == self.category]
+        if any(self._term_of(each.column) == term for each in listed):
+            return True
+        if self.coefficient(term, UNSOLVED) != 0:
+            return True
+        return self._has_share(term, [CONSTANT, *(each.column for each in listed if each.value == 0)])
 
     def holds_intercept(self, term: str) -> bool:
         """Tell whether a term's coefficient moves with the intercept."""

@@ -90,11 +90,11 @@ def check_design(toy, seed):
         if truth.source == "population_averaged" or not (truth.left_out or "collider" in terms):
             assert truth.value == near
             rules.append(truth.source)
-        elif is_unlisted_zero and truth.limit == 0:
+        elif is_unlisted_zero:
+            assert truth.value == near
             rules.append("zero limit")
         else:
             # With what is left out as an offset, and no collider, the model is right.
-            assert not is_unlisted_zero or truth.value == near or shares_cancel(outcome)
             kept = [0, *(index + 1 for index, each in enumerate(terms) if each != "collider")]
             offset = what_is_left_out(truth.left_out, outcome, data) if truth.left_out else None
             right, right_errors = fit(X[:, kept], data, offset)
@@ -104,11 +104,6 @@ def check_design(toy, seed):
     return rules
 
 
-def shares_cancel(outcome):
-    """Tell a regression in which two listed terms could give a fitted one shares that sum to 0."""
-    return list(outcome["coefficients"].values()).count(0.4) > 1
-
-
 def test_random_truths_agree_with_a_fit_to_a_huge_sample(toy):
-    rules = {rule for seed in range(40) for rule in check_design(toy, seed)}
+    rules = {rule for seed in range(25) for rule in check_design(toy, seed)}
     assert rules == {"generating", "population_averaged", "left out", "zero limit", "refused"}

@@ -91,14 +91,10 @@ def test_an_unlisted_term_whose_limit_is_zero_is_zero(toy):
 
 
 def test_equally_small_choices_that_disagree_are_refused(toy):
-    # With s = a + b, the rest is a multiple of d = a - b whether one sets aside a term in a or one in b.
-    variables = {"a": NORMAL, "b": NORMAL, "a2": "a + 0", "y": {"coefficients": {"a": 1, "a2": 2, "b": -1}}}
-    assert toy(variables, "y ~ I(a - b)", n=10).truths()["ml", "I(a - b)"].value == 1
-    variables["b2"] = "b + 0"
-    variables["y"] = variables.pop("y") | {
-        "coefficients": {"a": 1, "a2": 2, "b": -1, "b2": -2, "I(a + 0 * b)": 0}
-    }
-    assert toy(variables, "y ~ I(a - b)", n=10).truths()["ml", "I(a - b)"].value == 3
+    # Without the first term the rest is 2 (a + b), and without the last it is a + b.
+    variables = {"a": NORMAL, "b": NORMAL, "y": {"coefficients": {"a": 1, "b": 1, "I(2 * a + b)": 1}}}
+    with pytest.raises(SimkitError, match="converges to"):
+        toy(variables, "y ~ I(a + b)", n=10).truths()
 
 
 def test_the_limit_shows_what_an_omitted_covariate_does(toy):
@@ -148,7 +144,7 @@ def test_a_function_that_leaves_out_a_group_effect_must_be_given_a_truth(toy, tm
 def test_matched_sets_hold_the_matching_variables(toy, age):
     variables = {"age": age, "w": "normal(age, 1)", "x": "bernoulli(0.3)"}
     variables["y"] = {"coefficients": {"Intercept": -4, "x": 0.7, "sqrt(abs(age))": 0.3}}
-    sampling = {"matched": {"by": ["age"], "cases": 20, "controls": 2}}
+    sampling = {"matched": {"by": ["age"], "sets": 20, "controls": 2}}
     found = toy(variables, "y ~ x + w + strata(set)", {"m": "conditional_logistic"}, **sampling).truths()
     assert [(each.value, each.limit, each.left_out) for each in found.values()] == [
         (0.7, 0.7, ""),
