@@ -58,6 +58,9 @@ def data_in_words(fitted: Fitted) -> str:
     if sample.n_dropped:
         rows = "row was" if sample.n_dropped == 1 else "rows were"
         text += f". {sample.n_dropped:,} incomplete {rows} dropped (missing: {listed(sample.missing)})"
+    if sample.short_rows:
+        rows = "row of the file has" if sample.short_rows == 1 else "rows of the file have"
+        text += f". {sample.short_rows:,} {rows} fewer fields than the header; the last cells count as empty"
     return f"{text}."
 
 

@@ -75,6 +75,8 @@ def _horizontal(fitted: Fitted, of: str | None) -> pd.Series:
     if of is None and len(numbers) == 1:
         of = numbers[0]
     if of is not None and covariate(fitted, of).name in numbers:
+        if covariate(fitted, of).hasnans:
+            raise SimkitError(f"{of} is missing in some of the fitted rows, so a figure cannot run along it.")
         return covariate(fitted, of)
     choices = f"Choose one with `of`: {', '.join(numbers)}." if numbers else "This formula has none."
     raise SimkitError(f"a figure needs a numeric covariate to run along. {choices}")

@@ -78,6 +78,6 @@ class Fitted:
         return self.sample.levels
 
     def _check_levels(self, name: str, column: pd.Series) -> None:
-        if not (known := column.isin(self.levels[name])).all():
+        if not (known := column.isin(self.levels[name]) | column.isna()).all():
             stranger = label(column[~known].iloc[0])
             raise SimkitError(f"{name}: {unknown('level', stranger, map(label, self.levels[name]))}")

@@ -3,14 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from pandas.api.types import is_numeric_dtype
+
 from simkit.analysis.fitted import Fitted
-from simkit.analysis.outcomes import code_outcome
+from simkit.analysis.outcomes import code_outcome, label
 from simkit.analysis.results import Fit
 from simkit.analysis.sample import Sample, take_sample
+from simkit.errors import SimkitError
 from simkit.language.formulas import Formula, parse_formula
 from simkit.language.layout import make_layout
-from simkit.models.contract import Request, Settings
+from simkit.models.contract import Design, Request, Settings
 from simkit.models.registry import MODELS, check_design, fit_model, make_settings
+from simkit.study.table_columns import AFFIRMATIVE
 
 
 def fit(
@@ -42,6 +47,8 @@ def fit_sample(
     order: Sequence[Any] | None = None,
 ) -> Fit:
     """Fit a model to rows that are already chosen and checked."""
+    if sample.outcome_labels:
+        event, order = _by_value_or_label(sample, event, order)
     outcome = code_outcome(sample.outcome, MODELS[settings.model], sample.source, event, order)
     batch = sample.batch
     layout = make_layout(formula, batch, sample.levels)
@@ -53,6 +60,7 @@ def fit_sample(
         has_offset=formula.has_offset,
     )
     design = layout.design(batch, y=outcome.y[None], categories=max(2, len(outcome.labels)))
+    _check_matched_weights(design, sample.source)
     estimates = fit_model(design, settings, Request(whole_fit=True))
     return Fit(Fitted(sample, outcome, layout, design, settings, estimates))
 
@@ -67,3 +75,41 @@ def side_by_side(models: Sequence[str], own_options: Mapping[str, Any], **option
         make_settings(model, **options, **{k: v for k, v in own_options.items() if k in names or k in strays})
         for model, names in owned.items()
     ]
+
+
+def _by_value_or_label(sample: Sample, event: Any, order: Sequence[Any] | None) -> tuple[Any, Any]:
+    """Let the levels of a labelled outcome be named either way."""
+    labels = sample.outcome_labels
+    if event is None and order is None and labels.get(0, "").casefold() in AFFIRMATIVE:
+        raise SimkitError(
+            f"{sample.source}: the outcome {sample.outcome.name!r} has the label {labels[0]!r} on 0, so its "
+            "event is 0 by the labels and 1 by the values. Say which, with `event` (--event)."
+        )
+    if is_numeric_dtype(sample.outcome):
+        levels = {text.casefold(): value for value, text in labels.items()}
+    else:
+        levels = {label(value): text for value, text in labels.items()}
+        levels |= {text.casefold(): text for text in labels.values()}
+    if event is not None:
+        event = levels.get(label(event).casefold(), event)
+    if order is not None:
+        order = [levels.get(label(name).casefold(), name) for name in order]
+    return event, order
+
+
+def _check_matched_weights(design: Design, source: str) -> None:
+    """Refuse weights that may count whole matched sets, as in a table of the four kinds of pair."""
+    if design.strata is None or design.weights is None:
+        return
+    weights, strata = design.weights[0], np.unique(design.strata[0], return_inverse=True)[1]
+    least = np.full(strata.max() + 1, np.inf)
+    np.minimum.at(least, strata, weights)
+    copies = weights / least[strata]
+    # Like controls of one set may share a row, whose weight is then a multiple of the case's.
+    one_case_each = (np.bincount(strata, copies * design.y[0]) == 1).all() and (copies % 1 == 0).all()
+    if (least != 1).any() and (one_case_each or (copies == 1).all()):
+        raise SimkitError(
+            f"{source}: the weights have two readings. A weight of {least.max():g} throughout a stratum may "
+            f"stand for {least.max():g} separate matched sets, or for one large stratum with that many "
+            "copies of each row. Give each subject a row, with the number of its own set, and no weights."
+        )

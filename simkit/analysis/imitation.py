@@ -104,7 +104,7 @@ def _generating_fit(file: Path, text: str, event: str | None, sheet: str | None)
             "a study cannot be made from a formula with strata(), whose model leaves the risks unknown. "
             "Use C() for a few large strata, or `matched` in a study of your own."
         )
-    sample = take_sample(formula, read_table(file, sheet), source=str(file))
+    sample = take_sample(formula, read_table(file, sheet))
     fit = fit_sample(formula, sample, make_settings("logistic", interval="none"), event)
     method = "The true coefficients are the maximum-likelihood estimates from your data."
     if np.ptp(fit.fitted.outcome.y) == 0:
@@ -130,7 +130,7 @@ class _Columns:
     parts: dict[tuple[Factor, Any], str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        numbers = self.fitted.sample.frame.select_dtypes("number")
+        numbers = self.fitted.sample.frame.select_dtypes("number").dropna(axis=1)
         covariates = self.fitted.layout.formula.covariates
         self.usable = {name for name in numbers if name in covariates and _identifier(name) == name}
         self.usable -= self.taken

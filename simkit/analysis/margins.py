@@ -10,16 +10,19 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from simkit.analysis.fitted import Fitted
-from simkit.analysis.outcomes import label, levels_of
-from simkit.analysis.sample import as_frame, select_columns
+from simkit.analysis.outcomes import label
+from simkit.analysis.sample import as_frame, complete_rows, select_columns
 from simkit.analysis.tables import NUMBERS
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS, standardised_contrast
 from simkit.estimands.predictions import ROUNDING, linear_predictor
 from simkit.estimands.rows import Inference
 from simkit.estimands.wald import delta_variance, wald_inference
+from simkit.files.tables import Table
 from simkit.models.contract import STATUS_NAMES, Design, Flags, Floats
 from simkit.models.links import inverse_link, mean_slope
+from simkit.study.table_columns import levels_of
+from simkit.study.uses import Use, Uses
 
 MOST_GRID_ROWS = 200_000
 
@@ -113,8 +116,12 @@ def _rows_to_predict(fitted: Fitted, data: Any) -> tuple[Design, Flags, pd.Index
     """Give the design of the complete rows, which rows those are, and the labels of all."""
     if data is None:
         return fitted.design, np.ones(len(fitted.sample.frame), bool), fitted.sample.frame.index
-    rows = select_columns(as_frame(data), fitted.layout.formula.covariates, "the new data")
-    complete = ~rows.isna().to_numpy().any(axis=1)
+    formula = fitted.layout.formula
+    uses: dict[str, Uses] = dict.fromkeys(formula.covariates, frozenset({Use.NUMBER}))
+    for name in formula.covariates & fitted.levels.keys():
+        uses[name] = frozenset(level for level in fitted.levels[name] if isinstance(level, str))
+    rows = select_columns(Table("the new data", as_frame(data), is_file=False), uses)
+    complete = complete_rows(rows, formula.right_side, "the new data")
     if not complete.any():
         raise SimkitError("the new data have no complete row.")
     return fitted.design_at(rows if complete.all() else rows[complete]), complete, rows.index
@@ -136,7 +143,7 @@ def _reference_grid(fitted: Fitted, by: Names, at: Mapping[str, Any]) -> tuple[p
         elif name in shown:
             raise SimkitError(f"{name} is continuous. Give its values, as in at={{{name!r}: [1, 2]}}.")
         else:
-            axes[name] = [np.average(column, weights=fitted.sample.weights)]
+            axes[name] = [np.ma.average(np.ma.masked_invalid(column), weights=fitted.sample.weights)]
     if not 0 < (size := prod(map(len, axes.values()))) <= MOST_GRID_ROWS:
         raise SimkitError(
             f"the reference grid has {size:,} rows, and must have 1 to {MOST_GRID_ROWS:,}. "

@@ -9,10 +9,9 @@ import pandas as pd
 
 from simkit.errors import SimkitError, unknown
 from simkit.models.contract import Floats, Model, Outcome
+from simkit.study.table_columns import AFFIRMATIVE, NEGATIVE, levels_of
 
 MOST_CATEGORIES = 100
-AFFIRMATIVE = ("yes", "true")
-NEGATIVE = ("no", "false")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +49,6 @@ def code_outcome(
             f"Say whether {label(present[0])} or {label(present[1])} is the event, with `event` (--event)."
         )
     raise SimkitError(f"{_cell(values, ~binary, source)}, but {model.name!r} needs 0 or 1. {remedy}")
-
-
-def levels_of(column: pd.Series) -> list[Any]:
-    """List the values that occur: in a categorical column's own order, else sorted as R sorts them."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return list(column.cat.remove_unused_categories().cat.categories)
-    if pd.api.types.is_numeric_dtype(column):
-        return sorted(column.unique().tolist())
-    return sorted(column.unique(), key=lambda text: (text.casefold(), text.swapcase()))
 
 
 def label(value: Any) -> str:

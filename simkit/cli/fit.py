@@ -15,7 +15,7 @@ lazy from simkit.reporting.formats import check_format, paragraph
 
 
 def command(
-    file: Annotated[Path, Argument(help="A CSV, TSV, Excel, Stata or Parquet file.")],
+    file: Annotated[Path, Argument(help="A text, Excel, Stata, SPSS, SAS or Parquet file.")],
     formula: Annotated[str, Argument(help="Such as 'y ~ x + z', in quotes.")],
     model: Annotated[
         list[str] | None,
@@ -46,7 +46,7 @@ def command(
         algorithm=algorithm,
     )
     parsed = parse_formula(formula)
-    sample = take_sample(parsed, read_table(file, sheet), weights, str(file))
+    sample = take_sample(parsed, read_table(file, sheet), weights)
     levels = None if order is None else order.split(",")
     fits = [fit_sample(parsed, sample, settings, event, levels).fitted for settings in methods]
     print(describe(fits, format), end="")

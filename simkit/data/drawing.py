@@ -151,7 +151,11 @@ class Drawing:
         results = []
         for replicate, rng in enumerate(self.generators(computed)):
             try:
-                result = np.asarray(function(frame_of(earlier, replicate), rng, **computed.function.options))
+                result = np.asarray(
+                    function(
+                        frame_of(earlier, replicate, self.process.levels), rng, **computed.function.options
+                    )
+                )
             except Exception as error:
                 raise SimkitError(
                     f"{computed.function.name} raised {type(error).__name__}: {error}"

@@ -107,6 +107,9 @@ def _numeric_layout(formula: Formula, spelling: tuple[str, ...]) -> Layout:
 def _layout(process: Process, formula: Formula, names: frozenset[str], sets: int) -> Layout:
     sample = population_sample(process, names & process.variables.keys())
     levels = {}
+    for name in names & process.levels.keys():
+        kept = set(sample.columns[name][sample.row_weights > 0].tolist())
+        levels[name] = [level for level in process.levels[name] if level in kept]
     if sets:
         sample.columns[SET] = np.ones(sample.shape)
         if any(factor.coding == "C" and factor.expression.root == Name(SET) for factor in formula.factors):
@@ -119,7 +122,7 @@ def may_be_text(process: Process, expression: Expression) -> bool:
         variable = process.variables.get(node.name) if isinstance(node, Name) else None
         if isinstance(node, str) or isinstance(variable, Computed):
             return True
-        if isinstance(variable, Column) and variable.values.dtype == object:
+        if isinstance(variable, Column) and (variable.values.dtype == object or variable.levels):
             return True
         if isinstance(variable, Drawn) and _may_be_text_variable(process, variable):
             return True

@@ -1,127 +1,142 @@
-"""Read a CSV, TSV, Excel, Stata or Parquet file into a frame of numbers and text."""
+"""Read a data file of any format into a table of numbers and text."""
 
-from io import BytesIO
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from numpy.typing import NDArray
+from pandas.api.types import infer_dtype, is_numeric_dtype
 
-from simkit.errors import SimkitError
-from simkit.files.cells import NUMBER, THOUSANDS, typed_columns
-from simkit.files.grids import Grid, delimited_grid, workbook_grid
+from simkit.errors import SimkitError, unknown
+from simkit.files.cells import ANY_NUMBER, TWO_READINGS, decimal_marks, read_cells, widened
+from simkit.files.spreadsheets import read_delimited, read_workbook
+from simkit.files.totals import refuse_totals
+from simkit.files.typed_formats import TYPED_FORMATS, read_typed
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_table(path: str | Path, sheet: str | None = None) -> pd.DataFrame:
-    """Read the table in a file; see `parse_table`."""
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A data set as it was saved. A fault in a column is raised only when that column is asked for."""
+
+    source: str
+    frame: pd.DataFrame  # a file's index holds each row's number, as a spreadsheet shows it
+    cells: pd.DataFrame | None = None  # the same as it was typed, if the format has no types of its own
+    value_labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)
+    decimal_mark: str = "."
+    short_rows: int = 0
+    is_file: bool = True
+
+    def place(self, name: str) -> int:
+        """Find the one column of that name."""
+        names = self.frame.columns
+        if name in names and isinstance(place := names.get_loc(name), int | np.integer):
+            return int(place)
+        if name in names:
+            raise SimkitError(f"{self.source} has two columns named {name!r}. Rename one.")
+        message = f"{self.source}: {unknown('column', name, names)}"
+        if any(name in str(other) and not str(other).isidentifier() for other in names):
+            message += " A name with spaces or signs goes in `backticks`."
+        raise SimkitError(message)
+
+    def numbers(self, column: pd.Series) -> pd.Series:
+        """Give one of the columns as floats, NaN where missing, or name the first cell that is no number."""
+        if is_numeric_dtype(column):
+            return widened(column)
+        text, numbers = read_cells(column.astype("str").str.strip(), self.decimal_mark)
+        if numbers is not None:
+            return numbers
+        if (wrong := text.notna() & ~text.str.fullmatch(ANY_NUMBER)).any():
+            raise SimkitError(
+                f"{self.source}, row {wrong.idxmax()}: column {column.name!r} should hold numbers, but has "
+                f"{text[wrong].iloc[0]!r}. "
+                "Correct it, or leave the cell empty if the value is missing."
+            )
+        wrong = text.str.fullmatch(TWO_READINGS)
+        whole, decimals = re.split("[.,]", text[wrong].iloc[0])
+        raise SimkitError(
+            f"{self.cell(text, wrong)}, which is {whole}{decimals} if its mark separates thousands and "
+            f"{whole}.{decimals}0 if it is a decimal mark. Write such numbers in one of those two ways."
+        )
+
+    def cell(self, column: pd.Series, wrong: pd.Series) -> str:
+        """Point at the first of the `wrong` cells of a column."""
+        value = str(column[wrong].iloc[0]).removesuffix(".0" if is_numeric_dtype(column) else "")
+        return f"{self.source}, row {wrong.idxmax()}: column {column.name!r} has {value!r}"
+
+
+def parse_table(content: bytes, name: str) -> pd.DataFrame:
+    """Read a table of settings or results, all of whose columns are used, as numbers and text."""
+    table, columns = load_table(content, name), {}
+    for head in table.frame:
+        column = table.frame.iloc[:, table.place(head)]
+        if is_numeric_dtype(column) or column.dropna().astype("str").str.fullmatch(ANY_NUMBER).all():
+            column = table.numbers(column)
+        elif table.decimal_mark == ",":
+            column = column.mask(column.str.fullmatch(ANY_NUMBER), column.str.replace(",", "."))
+        if labels := table.value_labels.get(head):
+            column = column.astype(object).replace(labels)
+        columns[head] = column
+    return pd.DataFrame(columns)
+
+
+def read_table(path: str | Path, sheet: str | None = None) -> Table:
+    return load_table(read_bytes(path), str(path), sheet)
+
+
+def read_bytes(path: str | Path) -> bytes:
     try:
-        content = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except OSError as error:
         raise SimkitError(f"cannot read {path}: {error.strerror}.") from None
-    return parse_table(content, str(path), sheet)
 
 
-def parse_table(content: bytes, name: str, sheet: str | None = None) -> pd.DataFrame:
-    """Read a table, in the format that the ending of `name` says.
-
-    A column of numbers is int64 or float64, and any other is text; missing values are NaN. The index
-    holds each row's number in the file, as a spreadsheet shows it, so that messages can point there.
-    """
+def load_table(content: bytes, name: str, sheet: str | None = None) -> Table:
+    """Read a table, in the format that the ending of `name` says."""
     suffix = PurePath(name).suffix.lower()
-    if not content or content.isspace():
-        raise SimkitError(f"{name} is empty.")
     if sheet is not None and suffix not in WORKBOOKS:
         raise SimkitError(f"{name} is not a workbook, so it has no sheet {sheet!r}.")
-    if suffix in (".dta", ".parquet", ".pq"):
-        frame = _from_typed_file(content, name, suffix)
+    if suffix in TYPED_FORMATS:
+        table = _from_values(name, *read_typed(content, name, suffix))
     elif suffix in WORKBOOKS:
-        frame = _from_grid(workbook_grid(content, name, sheet), name)
+        table = _from_cells(name, read_workbook(content, name, sheet))
     else:
-        frame = _from_grid(delimited_grid(content, name), name)
-    if frame.empty:
+        table = _from_cells(name, *read_delimited(content, name))
+    if table.frame.empty:
         raise SimkitError(f"{name} has column names but no rows of data.")
-    _refuse_totals(frame, name)
-    return frame
+    refuse_totals(table.frame, name)
+    return table
 
 
-def numeric_column(frame: pd.DataFrame, name: str, source: str) -> NDArray[np.float64]:
-    """Give a column as numbers, NaN where missing, or name the row and value of its first stray word."""
-    column = frame[name]
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-    text = column.astype("string").str.strip()
-    stray = ~text.str.fullmatch(NUMBER).fillna(True).to_numpy(dtype=bool)
-    if not stray.any():
-        return text.astype("Float64").to_numpy(dtype=np.float64, na_value=np.nan, copy=True)
-    first = int(stray.argmax())
-    remedy = "Correct it, or leave the cell empty if the value is missing."
-    if text.iloc[[first]].str.fullmatch(THOUSANDS).all():
-        remedy = "It could hold a decimal mark or a thousands separator: write numbers like 1234.5."
-    raise SimkitError(
-        f"{source}, row {frame.index[first]}: column {name!r} should hold numbers, "
-        f"but has {text.iloc[first]!r}. {remedy}"
-    )
+def _from_cells(source: str, cells: pd.DataFrame, delimiter: str = "", short_rows: int = 0) -> Table:
+    cells = pd.concat([text.str.strip() for _, text in cells.items()], axis=1)
+    filled = cells.ne("").to_numpy(dtype=bool)
+    names = [unicodedata.normalize("NFC", " ".join(name.split()).strip('"')) for name in cells.columns]
+    cells.columns = pd.Index([name or f"column {place}" for place, name in enumerate(names, 1)])
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0) | (np.array(names) != "")].rename_axis("row")
+    if all(
+        re.fullmatch(f"{ANY_NUMBER}|column \\d+", head) or text.eq(head).any() for head, text in cells.items()
+    ):
+        raise SimkitError(
+            f"{source} has the same kind of values in its first row as below it. Add a header row that "
+            "names the columns, or delete the header where it is repeated."
+        )
+    # Semicolons separate the fields where a comma is the decimal mark.
+    marks = decimal_marks(pd.concat([text.head(1000) for _, text in cells.items()]))
+    mark = "".join(sorted(marks)) or ("," if delimiter == ";" else ".")
+    columns = [read_cells(text, mark) for _, text in cells.items()]
+    frame = pd.concat([text if numbers is None else numbers for text, numbers in columns], axis=1)
+    return Table(source, frame, pd.concat([text for text, _ in columns], axis=1), {}, mark, short_rows)
 
 
-def _from_grid(grid: Grid, source: str) -> pd.DataFrame:
-    names = [name or f"column {place}" for place, name in enumerate(grid.header, 1)]
-    _refuse_repeats(names, source)
-    cells = dict(zip(names, grid.columns, strict=True))
-    columns = typed_columns(cells, grid.row_numbers, source, semicolons=grid.delimiter == ";")
-    frame = pd.DataFrame(columns, copy=False).set_axis(pd.Index(grid.row_numbers, name="row"))
-    unnamed = [name for name, given in zip(names, grid.header, strict=True) if not given]
-    return _tidy(frame.drop(columns=[name for name in unnamed if frame[name].isna().all()]))
-
-
-def _from_typed_file(content: bytes, source: str, suffix: str) -> pd.DataFrame:
-    kind, reader = ("Stata", pd.read_stata) if suffix == ".dta" else ("Parquet", pd.read_parquet)
-    try:
-        frame = reader(BytesIO(content))
-    except Exception as error:  # the readers share no class of error for a damaged file
-        raise SimkitError(f"{source} cannot be read as a {kind} file: {error}") from None
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    frame.columns = pd.Index([str(name).strip() for name in frame.columns])
-    _refuse_repeats(list(frame.columns), source)
-    frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
-    words = {
-        name: pa.array(column.astype("string").str.strip().fillna(""), pa.string())
-        for name, column in frame.items()
-        if _holds_words(column)
-    }
-    for name, column in typed_columns(words, frame.index.to_numpy(), source).items():
-        frame[name] = column.set_axis(frame.index)
-    return _tidy(frame)
-
-
-def _holds_words(column: pd.Series) -> bool:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        # Stata can label a few values of a measurement (99 "refused"). That is no factor.
-        return column.cat.categories.inferred_type.startswith("mixed")
-    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
-
-
-def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
-    """Store whole numbers as integers, so that 12 and 12.0 give the same labels."""
-    for name in frame.select_dtypes("floating"):
-        values = frame[name].to_numpy(dtype=np.float64, na_value=np.nan)
-        whole = (values == np.round(values)).all() and (np.abs(values) < 2**53).all()
-        frame[name] = values.astype(np.int64) if whole else values
-    return frame
-
-
-def _refuse_repeats(names: list[str], source: str) -> None:
-    if (repeated := pd.Index(names).duplicated()).any():
-        raise SimkitError(f"{source} has two columns named {names[repeated.argmax()]!r}. Rename one.")
-
-
-def _refuse_totals(frame: pd.DataFrame, source: str) -> None:
-    """A row of totals would pass for one more observation."""
-    labels = {str(value).lower().rstrip(":") for value in frame.iloc[-1]}
-    if len(frame) < 3 or not labels & {"total", "totals", "grand total", "sum"}:
-        return
-    numbers = frame.select_dtypes("number")
-    if (np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1], rtol=1e-3) & (numbers.iloc[-1] != 0)).any():
-        raise SimkitError(f"{source}, row {frame.index[-1]}: this is a row of totals, not data. Delete it.")
+def _from_values(source: str, frame: pd.DataFrame, value_labels: Mapping[str, Mapping[Any, str]]) -> Table:
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+    for place, (_, column) in enumerate(frame.items()):
+        if infer_dtype(column) == "string":
+            frame.isetitem(place, read_cells(column.astype("str").str.strip(), ".")[0])
+    return Table(source, frame.rename(columns=lambda name: str(name).strip()), None, value_labels)

@@ -1,7 +1,7 @@
 """From a formula to design matrices, with columns that stay the same in every replicate."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -116,6 +116,11 @@ def make_layout(formula: Formula, sample: Batch, levels: Mapping[str, Sequence[A
 def level_name(level: Any) -> str:
     """Write a level as it appears in a term's name."""
     return level if isinstance(level, str) else f"{level + 0.0:.15g}"
+
+
+def in_alphabetical_order(labels: Iterable[str]) -> list[str]:
+    """Sort labels as R does, where letter case only breaks ties."""
+    return sorted(labels, key=lambda label: (label.casefold(), label.swapcase()))
 
 
 def _name(factor: Factor, level: Any, reduced: bool) -> str:

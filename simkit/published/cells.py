@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from simkit.errors import SimkitError, unknown
-from simkit.files.tables import numeric_column, read_table
+from simkit.files.tables import Table, parse_table, read_bytes
 from simkit.measures.builtin import MEASURES
 from simkit.running.finding import ScenarioFinder
 from simkit.running.needs import Need, Pair
@@ -43,10 +43,10 @@ def read_cells(study: Study, needs: Sequence[Need]) -> tuple[pd.DataFrame, list[
             "`published: published.csv`."
         )
     source = str(study.published)
-    table = read_table(study.published)
+    table = parse_table(read_bytes(study.published), source)
     _check_columns(list(table.columns), study.factors, source)
     for name in ("value", "decimals"):
-        table[name] = numeric_column(table, name, source)
+        table[name] = Table(source, table).numbers(table[name])
     by_label = {need.scenario.label: need for need in needs}
     finder = ScenarioFinder({label: need.scenario.factors for label, need in by_label.items()})
     cells, errors = [], []

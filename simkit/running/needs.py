@@ -26,11 +26,12 @@ class Need:
 
 def check_columns(study: Study) -> None:
     """Refuse factors and measures that the summary could not hold."""
-    for name in sorted(SUMMARY_COLUMNS.intersection(study.factors)):
-        raise SimkitError(
-            f"{study.where('factors', name)}: the summary has a column {name!r} of its own. "
-            "Give this factor another name."
-        )
+    for name in study.factors:
+        if name.casefold() in SUMMARY_COLUMNS:
+            raise SimkitError(
+                f"{study.where('factors', name)}: the summary has a column {name.casefold()!r} of its own. "
+                "Give this factor another name."
+            )
     check_measures(study)
 
 

@@ -74,7 +74,7 @@ def dataset(scenario: Scenario, replicate: int) -> Any:
     """Give one replicate's data, counted from 1, as a data frame."""
     with in_scenario(scenario.label):
         (sample,) = samples(scenario, scenario.process.variables, replicate - 1, replicate)
-    return frame_of(sample.batch, 0)
+    return frame_of(sample.batch, 0, scenario.process.levels)
 
 
 def variables_read(process: Process, target: Target) -> frozenset[str]:

@@ -57,7 +57,9 @@ def fit_user_function(
         warnings.simplefilter("ignore")
         for replicate in range(count):
             rng = generator(process.seed, stream, start + replicate)
-            result = attempt(replicate, call, frame_of(batch, replicate), rng, **function.options)
+            result = attempt(
+                replicate, call, frame_of(batch, replicate, process.levels), rng, **function.options
+            )
             given = result if result is _FAILED else attempt(replicate, _terms_of, result)
             if given is _FAILED:
                 continue
@@ -67,7 +69,7 @@ def fit_user_function(
             for place in range(len(estimates.terms)):
                 attempt(replicate, _read_term, given, estimates, replicate, place)
             if scored:
-                risks = attempt(replicate, _read_risks, result, given, scored, replicate)
+                risks = attempt(replicate, _read_risks, result, given, scored, replicate, process)
                 if risks is not _FAILED:
                     means[replicate], status[replicate] = risks
     return Fits(estimates, from_simkit, (means, status) if scored else None, "".join(failures))
@@ -124,7 +126,9 @@ def _status(estimate: Any, stated: str | None) -> int:
     return STATUS_NAMES.index(stated)
 
 
-def _read_risks(result: Any, given: Terms, scored: Batch, replicate: int) -> tuple[Any, int]:
+def _read_risks(
+    result: Any, given: Terms, scored: Batch, replicate: int, process: Process
+) -> tuple[Any, int]:
     """Give the risk of each row that is scored, and the fit's status."""
     codes = [_status(values["estimate"], values.get("status")) for values in given.values()]
     status = overall_status(np.array([codes or [Status.OK]], np.int8))[0]
@@ -134,7 +138,8 @@ def _read_risks(result: Any, given: Terms, scored: Batch, replicate: int) -> tup
         raise ValueError('a metric needs "predict", a function from a data frame to risks, in the result.')
     rows, means = scored.rows_of(replicate), np.zeros(scored.shape[1])
     risks = np.asarray(
-        (result.means if _is_fit(result) else result["predict"])(frame_of(scored, replicate)), float
+        (result.means if _is_fit(result) else result["predict"])(frame_of(scored, replicate, process.levels)),
+        float,
     )
     if risks.shape != rows.shape:
         raise ValueError(f"predict must give one risk for each of {len(rows)} rows, not shape {risks.shape}.")

@@ -1,16 +1,20 @@
 """Real covariates from a file, and the rows of it that belong to each scenario."""
 
 from collections.abc import Mapping
+from functools import cache
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from simkit.errors import SimkitError, unknown
 from simkit.study.process import Column, digest
 from simkit.study.schema import TableEntry
 from simkit.study.source import Source
-lazy from simkit.files.tables import numeric_column, parse_table
+from simkit.study.uses import Uses
+lazy from simkit.files.tables import load_table
+lazy from simkit.study.table_columns import levels_of, read_column
 
 
 class CovariateTable:
@@ -18,63 +22,60 @@ class CovariateTable:
 
     def __init__(self, entry: TableEntry, source: Source) -> None:
         self.entry, self.place = entry, source.where("data", "table")
-        self.frame = parse_table(source.file(entry.file), entry.file)
-        for name in entry.match:
-            if name not in self.frame:
-                raise SimkitError(f"in {entry.file}: {unknown('column', name, self.frame.columns)}")
-        self.values = {
-            name: np.array(column, dtype=np.float64 if column.dtype.kind in "biuf" else object)
-            for name, column in self.frame.items()
-        }
-        self.missing = {name: column.isna().to_numpy() for name, column in self.frame.items()}
-        self.rows: dict[tuple[Any, ...], list[int]] = {}
-        for row, key in enumerate(zip(*(map(_key, self.values[name]) for name in entry.match), strict=True)):
+        self.table = load_table(source.file(entry.file), entry.file)
+        self.rows: dict[tuple[str, ...], list[int]] = {}
+        matched = [map(_key, read_column(self.table, name)) for name in entry.match]
+        for row, key in enumerate(zip(*matched, strict=True)):
             self.rows.setdefault(key, []).append(row)
+        self._read = cache(lambda name, uses: read_column(self.table, name, uses))
+        self._column = cache(self._column_in_rows)
 
     def columns(self, factors: Mapping[str, Any]) -> list[Column]:
-        """Give the columns that have values in a scenario's rows."""
-        rows = self._rows(factors)
-        columns = []
-        for name, whole in self.values.items():
-            if name in self.entry.match or self.missing[name][rows].all():
+        """Give the columns that have values in a scenario's rows, before it is known how they are used."""
+        columns, key = [], self._key_of(factors)
+        for name in self.table.frame.columns.drop(self.entry.match):
+            if self._values(name, frozenset(), key).isna().all():
                 continue
             if name in factors:
                 raise SimkitError(
                     f"{name!r} is both a factor and a column. List it under `match`, or rename it."
                 )
-            values = whole[rows]
-            contents = (
-                digest(values.tolist()) if values.dtype == object else blake2b(values + 0.0).hexdigest()
-            )
-            columns.append(Column(name, self.place, values, contents))
+            columns.append(self._column(name, frozenset(), key))
         return columns
 
-    def check(self, name: str, factors: Mapping[str, Any]) -> None:
-        """Refuse a column that the study uses, if it has a gap or is numbers but for a stray word."""
-        rows = self._rows(factors)
-        if (gaps := self.missing[name][rows]).any():
+    def column_as_used(self, name: str, uses: Uses, factors: Mapping[str, Any]) -> Column:
+        """Read a column that the study uses as `simkit.fit` would, but refuse a gap in it."""
+        key = self._key_of(factors)
+        if (gaps := self._values(name, uses, key).isna()).any():
             raise SimkitError(
-                f"{self.entry.file}, row {self.frame.index[rows][gaps.argmax()]}: "
-                f"column {name!r} has no value. "
+                f"{self.entry.file}, row {gaps.idxmax()}: column {name!r} has no value. "
                 "Fill it in, or delete the row."
             )
-        if (
-            self.values[name].dtype == object
-            and self.frame[name].astype(str).str.fullmatch(r"[-\d.,]+").mean() > 0.5
-        ):
-            numeric_column(self.frame, name, self.entry.file)
+        return self._column(name, uses, key)
 
-    def _rows(self, factors: Mapping[str, Any]) -> Any:
-        if not self.entry.match:
-            return slice(None)
+    def _values(self, name: str, uses: Uses, key: tuple[str, ...]) -> pd.Series:
+        whole = self._read(name, uses)
+        return whole.iloc[self.rows[key]] if key else whole
+
+    def _column_in_rows(self, name: str, uses: Uses, key: tuple[str, ...]) -> Column:
+        column = self._values(name, uses, key)
+        is_factor = column.dtype.kind == "O"
+        levels = tuple(levels_of(column)) if is_factor else ()
+        if column.dtype.kind in "biuf" or (levels and isinstance(levels[0], float)):
+            values = np.array(column, dtype=np.float64)
+            return Column(name, self.place, values, blake2b(values + 0.0).hexdigest(), levels)
+        labels = np.array(column, dtype=object)
+        return Column(name, self.place, labels, digest(labels.tolist()), levels)
+
+    def _key_of(self, factors: Mapping[str, Any]) -> tuple[str, ...]:
         for name in self.entry.match:
             if name not in factors:
                 raise SimkitError(f"`match` names factors: {unknown('factor', name, factors)}")
         key = tuple(_key(factors[name]) for name in self.entry.match)
-        if key not in self.rows:
+        if key and key not in self.rows:
             wanted = ", ".join(f"{name} = {value}" for name, value in zip(self.entry.match, key, strict=True))
             raise SimkitError(f"{self.entry.file} has no rows with {wanted}.")
-        return self.rows[key]
+        return key
 
 
 def _key(value: Any) -> str:

@@ -61,6 +61,7 @@ class Column(Variable):
 
     values: NDArray[Any]
     contents: str  # their hash
+    levels: tuple[Any, ...] = ()  # of a table's factor, in order
 
     def definition(self, digits: int) -> object:
         return self.contents
@@ -200,6 +201,12 @@ class Process:
         return frozenset(held)
 
     @cached_property
+    def levels(self) -> dict[str, tuple[Any, ...]]:
+        """Give the levels of the factors whose order a table has set."""
+        columns = (each for each in self.variables.values() if isinstance(each, Column))
+        return {column.name: column.levels for column in columns if column.levels}
+
+    @cached_property
     def selectors(self) -> frozenset[str]:
         """Name the variables that decide which rows and data sets are analysed."""
         names = set(self.sampling.matched_by) | ({KEEP} & self.variables.keys())
@@ -222,7 +229,7 @@ class Process:
             if name in self.fixed or isinstance(variable, Computed):  # their population is a drawn sample
                 extras[name] = (self.seed, self.sampling, name in self.fixed)
             elif isinstance(variable, Column):
-                extras[name] = self.resample
+                extras[name] = (self.resample, variable.levels)
         return self._keys(17, extras)
 
     def copula_key(self, correlation: Correlation, digits: int = 12) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from simkit.language.parsing import WORD
 from simkit.study import yaml_text
 from simkit.study.analyses import resolve_estimands, resolve_formula, resolve_methods
 from simkit.study.covariate_table import CovariateTable
+from simkit.study.labels import check_compared, possible_labels
 from simkit.study.process import SET, Column, Process, check_cells
 from simkit.study.resolved import Method, Scenario, Study
 from simkit.study.sampling import (
@@ -26,7 +28,8 @@ from simkit.study.sampling import (
 from simkit.study.scenarios import expand
 from simkit.study.schema import DataEntry, StudyFile, long_form, validate
 from simkit.study.scope import Scope
-from simkit.study.source import KeyPath, Source, in_scenario, read_bytes
+from simkit.study.source import KeyPath, Source, in_scenario, placed, read_bytes
+from simkit.study.uses import find_uses, formula_parts, labels_in, process_parts
 from simkit.study.variables import Variables, resolve_variables
 
 MAX_REPLICATES = 1_000_000_000
@@ -237,12 +240,24 @@ class _Resolver:
             with at("data", "fixed"):
                 process = replace(process, fixed=frozenset(variables.members(data.fixed)))
                 check_fixed(process)
-        if self.table:
-            with at("data", "table"):
-                for name in process.ancestry(analysed | process.selectors):
-                    if isinstance(process.variables[name], Column) and name not in data.variables:
-                        self.table.check(name, scope.factors)
-        return process
+        return self.with_columns_as_used(process, methods, scope)
+
+    def with_columns_as_used(self, process: Process, methods: tuple[Method, ...], scope: Scope) -> Process:
+        """Read the table's columns as they are used, and check comparisons with labels."""
+        if not (self.table or any(map(possible_labels, process.variables.values()))):
+            return process
+        names = process.ancestry(process.analysed | process.selectors)
+        formulas = {process.formula, *(method.formula for method in methods)}
+        uses = find_uses(chain(process_parts(process, names), *map(formula_parts, formulas)))
+        columns = {}
+        for name in names:
+            variable, own = process.variables[name], uses.get(name, frozenset())
+            with placed(variable.place):
+                if self.table and variable.place == self.table.place:
+                    columns[name] = self.table.column_as_used(name, own, scope.factors)
+                elif labels_in(own) and (labels := possible_labels(variable)):
+                    check_compared(name, labels_in(own), labels, are_all=isinstance(variable, Column))
+        return replace(process, variables={**process.variables, **columns}) if columns else process
 
     def formula(self, scope: Scope, variables: Variables, methods: tuple[Method, ...]) -> Any:
         """Give the study's formula, and check the names in it and in the methods' own."""

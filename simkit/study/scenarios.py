@@ -9,6 +9,7 @@ from simkit.errors import SimkitError
 from simkit.language.expressions import parse
 from simkit.language.parsing import CONSTANTS, KEYWORDS, WORD
 from simkit.language.tree import Name, Node
+from simkit.study.labels import check_factor_comparisons, is_band, refuse_if_dated
 from simkit.study.resolved import FactorValue
 from simkit.study.schema import StudyFile
 from simkit.study.scope import MAX_SCENARIOS, Scope
@@ -48,6 +49,9 @@ def expand(study: StudyFile, source: Source) -> Grid:
                 raise SimkitError(f"{name!r} is already a column of `scenarios`.")
             rows, crossed = _cross(rows, name, given, source)
             varying += [name] * crossed
+    if not source.sealed:  # results that are stored must stay readable
+        _check_letter_case(list(rows[0]), source)
+        check_factor_comparisons(source, rows)
     if study.skip is not None:
         with source.at("skip"):
             rows = [row for row in rows if not Scope(source, row).holds(study.skip)]
@@ -83,6 +87,10 @@ def _value(given: Any, scope: Scope) -> Node:
         return tuple(level for item in given for level in _spread(_item(item, scope)))
     if isinstance(given, str) and _is_formula(given):
         return given
+    refuse_if_dated(given)
+    if is_band(given):
+        spaced = re.sub("([-–—+])", r" \1 ", given)
+        raise SimkitError(f"{given} could be a label or arithmetic. Write [{given}] or {spaced}.")
     if isinstance(given, str) and re.fullmatch(WORD, given) and parse(given).names - scope.factors.keys():
         try:
             scope.constant(given)
@@ -97,8 +105,9 @@ def _item(given: Any, scope: Scope) -> Node:
     """Read an entry of a list, where a bare word is a label, and so is any text that is not arithmetic."""
     if not isinstance(given, str):
         return scope.constant(given)
-    if _is_formula(given):
+    if _is_formula(given) or is_band(given):
         return given
+    refuse_if_dated(given)
     if re.fullmatch(r"\([\d., ]+\)", given):
         raise SimkitError(
             f"a spreadsheet writes a negative number as {given}. Give a minus sign, or no brackets."
@@ -184,6 +193,17 @@ def _check_name(name: str) -> None:
         )
     if name in RESERVED:
         raise SimkitError(f"the results have a column {name!r} of their own. Give this factor another name.")
+
+
+def _check_letter_case(names: list[str], source: Source) -> None:
+    """DuckDB and other readers of the results would take the one column for the other."""
+    taken = {name: name for name in RESERVED}
+    for name in names:
+        if (other := taken.setdefault(name.casefold(), name)) != name:
+            raise SimkitError(
+                f"{source.where('factors', name)}: the results would have the columns {other!r} and "
+                f"{name!r}, and some readers of Parquet ignore case. Give this factor another name."
+            )
 
 
 def _check_size(*sizes: int) -> None:

@@ -9,6 +9,7 @@ from simkit.errors import SimkitError, unknown
 from simkit.language.expressions import Expression, parse
 from simkit.language.tree import Call, Node, denoise
 from simkit.language.user_code import REFERENCE, UserFunction
+from simkit.study.labels import is_band, refuse_if_dated
 from simkit.study.source import Source
 
 MAX_SCENARIOS = 100_000
@@ -76,8 +77,9 @@ class Scope:
             return {name: self.option(value) for name, value in given.items()}
         if isinstance(given, list):
             return [self.option(value) for value in given]
-        if not isinstance(given, str):
+        if not isinstance(given, str) or is_band(given):
             return given
+        refuse_if_dated(given)
         try:
             value = self.constant(given)
         except SimkitError:

@@ -14,6 +14,7 @@ from simkit.language.parsing import WORD
 from simkit.language.tree import Call, Name, Node, spell
 from simkit.language.wilkinson import for_member
 from simkit.study.covariate_table import CovariateTable
+from simkit.study.labels import is_band, refuse_if_dated
 from simkit.study.process import (
     KEEP,
     Column,
@@ -74,9 +75,16 @@ class Variables:
         self.defined[name] = variable
 
     def add_expression(self, name: str, place: str, given: Any, per: str | None = None) -> None:
-        if isinstance(given, list) and given and all(self._is_label(item) for item in given):
-            self.add_column(Column(name, place, np.array(given, dtype=object), digest(given)))
+        if (
+            isinstance(given, list)
+            and given
+            and (any(map(is_band, given)) or all(map(self._is_label, given)))
+        ):
+            labels = list(map(str, given))
+            self.add_column(Column(name, place, np.array(labels, dtype=object), digest(labels)))
             return
+        for item in given if isinstance(given, list) else ():
+            refuse_if_dated(item)
         expression = self.scope.expression(given, _SPECIAL)
         if _is_column(expression.root) and not per:
             self.add_column(_column(name, place, expression.root))

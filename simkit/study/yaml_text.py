@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from simkit.errors import SimkitError
-from simkit.language.parsing import NUMBER, TYPOGRAPHY
+from simkit.language.parsing import LABEL, NUMBER, TYPOGRAPHY
 from simkit.study.source import KeyPath
 
 MAX_BYTES = 1_000_000
@@ -114,7 +114,7 @@ class _Reader:
         for key, value in self.entries(node):
             if not isinstance(key, yaml.ScalarNode):
                 raise self.refuse(key, "a key must be a word.")
-            name = _unquoted(key.value.translate(TYPOGRAPHY).strip(" \ufeff"))
+            name = _plain_signs(_unquoted(key.value.strip(" \ufeff")))
             if name == "<<":
                 for other in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(other, yaml.MappingNode):
@@ -183,6 +183,12 @@ def _unquoted(text: str) -> str:
     """Treat typographic quotes around a whole value as YAML treats straight ones."""
     quoted = re.fullmatch(r'[“„]([^“”„]*)[”“]|‘([^‘’]*)’|"([^"]*)"', text)
     return next(inner for inner in quoted.groups() if inner is not None) if quoted else text
+
+
+def _plain_signs(key: str) -> str:
+    """Undo typography in a key, but not within the labels and names that a term quotes."""
+    pieces = re.split(rf"({LABEL}|`[^`]*`|\[T\.[^\]]*\])", key)
+    return "".join(piece if place % 2 else piece.translate(TYPOGRAPHY) for place, piece in enumerate(pieces))
 
 
 def _is_plain(node: Any) -> bool:

@@ -63,7 +63,7 @@ def test_nothing_is_overwritten_or_left_behind(existing, capsys):
     "formula",
     [
         "y ~ x * g + scale(z) + I(z^2) + log(time) + I((z + 1) * (time > 2))",
-        "I(count > 1) ~ C(grade) + {z + time} + offset(log(time))",
+        "I(count > 1) ~ C(grade) + I(z + time) + offset(log(time))",
         "`was ill?` ~ 0 + n + `dose: mg #1` + on + I(g == 'b') + label",
     ],
 )
