@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-lazy from simkit.reporting.report import FIGURES, write_report
+lazy from simkit.reporting.report import write_report
 lazy from simkit.running.workers import Workers
+lazy from simkit.store.folder import FIGURES
 lazy from simkit.store.stored import Stored
 
 

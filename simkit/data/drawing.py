@@ -7,7 +7,7 @@ the population. So both follow one definition of the process.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -94,7 +94,11 @@ class Drawing:
             return self.column(variable)
         if isinstance(variable, Regression):
             return self._regression(variable)
-        values = self._expression(variable) if isinstance(variable, Drawn) else self._function(variable)
+        if isinstance(variable, Computed):
+            with variable.function.loaded() as function:
+                values = self._function(variable, function)
+        else:
+            values = self._expression(cast(Drawn, variable))
         if not is_label(values) and not np.isfinite(np.sum(values := numeric(values))):
             self._causes.setdefault(variable.name, lambda at: _not_finite(variable.name, at(values)))
         return values
@@ -144,9 +148,8 @@ class Drawing:
         safe = [np.where(valid, argument, spare) for argument, spare in zip(arguments, spares, strict=True)]
         return np.where(valid, self.draw(variable, index, distribution, safe), np.nan)
 
-    def _function(self, variable: Any) -> Any:
-        computed: Computed = variable
-        function, rows = computed.function.load(), self.shape[1]
+    def _function(self, computed: Computed, function: Callable[..., Any]) -> Any:
+        rows = self.shape[1]
         earlier = Batch({name: self.columns[name] for name in computed.earlier}, np.full(self.shape[0], rows))
         results = []
         for replicate, rng in enumerate(self.generators(computed)):

@@ -4,7 +4,8 @@ import ast
 import linecache
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
@@ -12,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from simkit.errors import SimkitError, unknown
+from simkit.language.user_imports import Imports, importable
 
 REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
 
@@ -24,29 +26,31 @@ class UserFunction:
     name: str
     source: bytes
     options: Mapping[str, Any]
+    imports: Imports
 
     @property
     def definition(self) -> str:
-        """Write what the function's results depend on, without running it."""
-        return repr((self.name, _code_used(self.file, self.name, self.source), sorted(self.options.items())))
+        """Write what the function's own file makes of it, without running it."""
+        code = sha256(code_used(self.file, self.name, self.source).encode()).hexdigest()
+        return repr((self.name, code, sorted(self.options.items())))
 
-    def check(self) -> None:
-        """Refuse a file that is not Python or lacks the function, without running it."""
-        _code_used(self.file, self.name, self.source)
-
-    def load(self) -> Callable[..., Any]:
-        """Run the file, once in each process, and give the function."""
-        try:
-            return getattr(_module(self.file, self.source), self.name)
-        except Exception as error:
-            raise SimkitError(
-                f"cannot load {self.file}:{self.name}: {type(error).__name__}: {error}"
-            ) from None
+    @contextmanager
+    def loaded(self) -> Iterator[Callable[..., Any]]:
+        """Run the file, once in each process, and give the function while its imports can be found."""
+        modules = _loaded_modules(self.source, self.imports)
+        with importable(self.imports.modules, modules):
+            try:
+                function = getattr(_module(self.file, self.source, self.imports), self.name)
+            except Exception as error:
+                raise SimkitError(
+                    f"cannot load {self.file}:{self.name}: {type(error).__name__}: {error}"
+                ) from None
+            yield function
 
 
 @lru_cache(maxsize=256)
-def _code_used(file: str, name: str, source: bytes) -> str:
-    """Hash the file without its comments and without the functions that `name` never reaches."""
+def code_used(file: str, name: str, source: bytes) -> str:
+    """Give the file without its comments and without the functions that `name` never reaches."""
     try:
         statements = ast.parse(source, file).body
     except (SyntaxError, ValueError) as error:
@@ -63,12 +67,17 @@ def _code_used(file: str, name: str, source: bytes) -> str:
         if words & {"globals", "getattr", "eval", "vars"}:  # these can reach a function without naming it
             words |= set(defined)
         if words <= reached:
-            return sha256(code.encode()).hexdigest()
+            return code
         reached |= words
 
 
 @lru_cache(maxsize=256)
-def _module(file: str, source: bytes) -> ModuleType:
+def _loaded_modules(source: bytes, imports: Imports) -> dict[str, ModuleType]:
+    return {}
+
+
+@lru_cache(maxsize=256)
+def _module(file: str, source: bytes, imports: Imports) -> ModuleType:
     module = ModuleType(f"simkit_user_{sha256(source).hexdigest()[:16]}")
     module.__file__ = file
     sys.modules[module.__name__] = module  # dataclasses look their module up there

@@ -25,7 +25,8 @@ from simkit.reporting.overview import Overview
 from simkit.reporting.plots.agreement import verdicts
 from simkit.reporting.style import FILE_TYPES, figure_bytes, fix_layout
 from simkit.reporting.tables import measure_table
-from simkit.store.folder import FIGURES, REPORT, write_whole, writing_to
+from simkit.store.drawn import publish_report
+from simkit.store.folder import REPORT
 from simkit.store.stored import Stored
 
 _MOST_CELLS = 5_500  # in each measure's table, which keeps any report to a few megabytes
@@ -64,11 +65,7 @@ def write_report(
     view = Overview.of(stored)
     pictures, files = _figures(view, FILE_TYPES if figure_files else (), mapper)
     page = _page(view, pictures)
-    with writing_to(target.parent):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            write_whole(target.parent / FIGURES / name, content, target.parent)
-        write_whole(target, page.encode(errors="replace"), target.parent)
+    publish_report(stored, target, page.encode(errors="replace"), files)
     return target
 
 

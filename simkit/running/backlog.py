@@ -1,5 +1,6 @@
 """The work that the store lacks, cut into tasks by what it is seen to cost."""
 
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
@@ -127,10 +128,11 @@ def _missing_fits(need: Need, covered: dict[str, list]) -> Iterator[Piece]:
         covered[key] += lacking[pair]
     ends = sorted({end for ranges in lacking.values() for gap in ranges for end in gap})
     for start, stop in pairwise(ends):
-        keys = {
-            pair: need.fits[pair]
-            for pair, ranges in lacking.items()
-            if any(first <= start < last for first, last in ranges)
-        }
+        keys = {pair: need.fits[pair] for pair, ranges in lacking.items() if _holds(ranges, start)}
         if keys:
             yield Piece(need.scenario, keys, start, stop)
+
+
+def _holds(ranges: list[tuple[int, int]], replicate: int) -> bool:
+    place = bisect_right(ranges, replicate, key=lambda each: each[0])
+    return place > 0 and replicate < ranges[place - 1][1]

@@ -1,8 +1,9 @@
 """A Dask cluster as joblib's backend. Tasks carry all they need, so its workers need no shared disk."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -35,27 +36,44 @@ class Cluster(Workers):
                 f"cannot reach a Dask scheduler at {address!r}: {error}. Give the address that "
                 "`dask scheduler` printed, such as tcp://HOST:8786."
             ) from None
+        # Dask logs a traceback for each task and connection that is lost with a scheduler.
+        self._quiet = ExitStack()
+        for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio", "concurrent.futures")):
+            self._quiet.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
 
     def count(self) -> int:
-        if not self._client.nthreads():
-            notice("Waiting for a worker to join the Dask scheduler.")
-            self._client.wait_for_workers(1)
-        return max(1, sum(self._client.nthreads().values()))
+        with self._failing_plainly():
+            if not self._client.nthreads():
+                notice("Waiting for a worker to join the Dask scheduler.")
+                self._client.wait_for_workers(1)
+            return max(1, sum(self._client.nthreads().values()))
 
     def are_worth(self, seconds: float) -> bool:
         return True
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-        try:
+        with self._failing_plainly():
             yield from super().map(function, tasks)
-        except (KilledWorker, CancelledError, OSError, ImportError) as error:
-            raise RunFailed(
-                f"the Dask cluster failed: {type(error).__name__}: {error}. Finished fits are kept; "
-                "run again to go on."
-            ) from None
 
     def close(self) -> None:
-        self._client.close()
+        with self._quiet:
+            self._client.close()
+
+    @contextmanager
+    def _failing_plainly(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._client.status != "running":
+                cause = "the connection to its scheduler was lost"
+            elif isinstance(error, KilledWorker | CancelledError | OSError | ImportError):
+                cause = f"{type(error).__name__}: {error}"
+            else:
+                raise
+            raise RunFailed(
+                f"the Dask cluster failed: {cause}. Finished fits are kept; run again to go on."
+            ) from None
 
     def _backend(self) -> AbstractContextManager[Any]:
         return parallel_config(_Backend(client=self._client), n_jobs=-1)

@@ -14,7 +14,7 @@ from simkit.compiled import fingerprint
 from simkit.estimands.rows import Truth
 from simkit.measures.scenario import summarize_scenario
 from simkit.running.needs import Need, Pair, keys_of
-from simkit.running.progress import Progress
+from simkit.running.progress import Progress, notice
 from simkit.running.workers import Workers
 from simkit.simulation import plan
 from simkit.store.fits import FILE_ROWS, FitReader, FitStore, Span
@@ -77,7 +77,13 @@ def finish(
                 progress.advance("Summarising", 1)
         draft.files[SUMMARY] = write_summary(draft.path / SUMMARY, [summaries[n] for n in sorted(summaries)])
         copies = draft.add_study_files(study.source.files)
-        draft.publish(_description(study, needs, store) | {"study_files": copies})
+        origin = study.source.path and str(study.source.path.resolve())
+        replaced = draft.publish(_description(study, needs, store) | {"study_files": copies}, origin)
+    if replaced and replaced.has_own_fits:
+        (notice if replaced.is_precious else progress.say)(
+            f"These results replace those of {replaced.description}. Their summary is now in "
+            f"{replaced.folder}. Their fits stay until `simkit clean`, so running that study again restores them."
+        )
 
 
 def digest(study: Study, needs: Sequence[Need]) -> str:

@@ -9,7 +9,7 @@ from simkit.simulation import plan
 from simkit.simulation.keys import fit_key, truth_key
 from simkit.simulation.plan import Pair
 from simkit.simulation.truths import check_truths
-from simkit.store.publishing import Keys
+from simkit.store.keys import Keys
 from simkit.study.resolved import Scenario, Study
 
 

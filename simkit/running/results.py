@@ -1,6 +1,5 @@
 """`simkit.load`, and the object that it and `simkit.run` return."""
 
-import json
 from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
@@ -12,12 +11,11 @@ lazy from matplotlib.figure import Figure
 
 from simkit.errors import SimkitError
 from simkit.running.finding import ScenarioFinder
-from simkit.store.folder import KEYS
 from simkit.store.stored import Stored
 lazy from simkit.reporting.figures import plot
 lazy from simkit.reporting.report import write_report
 lazy from simkit.reporting.tables import summary_html, summary_table
-lazy from simkit.running.needs import need_of
+lazy from simkit.running.redrawing import check_redrawn
 lazy from simkit.running.workers import one_blas_thread
 lazy from simkit.simulation import plan, replicates
 lazy from simkit.study.reading import restore_study
@@ -52,6 +50,7 @@ class Results(Stored):
         if isinstance(replicate, bool) or not hasattr(replicate, "__index__") or not 1 <= replicate <= count:
             raise SimkitError(f"replicate must be a whole number from 1 to {count}, not {replicate!r}.")
         with one_blas_thread():
+            check_redrawn(self, scenario, int(replicate))
             return replicates.dataset(scenario, int(replicate))
 
     def scenario(self, factors: Mapping[str, Any]) -> Scenario:
@@ -60,12 +59,10 @@ class Results(Stored):
             factors
         )
         scenario = next((scenario for scenario in self._study.scenarios if scenario.label == label), None)
-        stored = json.loads(self.read_file(KEYS))["fits"]
-        if scenario is None or not all(key in stored for key in need_of(scenario).fits.values()):
+        if scenario is None:
             raise SimkitError(
-                "these results were made with other numerical code than is installed now, so their data "
-                f"may not be drawn the same again. Install the versions that made them ({self._versions()}), "
-                "or run the study again."
+                f"this simkit reads the study's factors otherwise than the one that ran it, and finds no "
+                f"scenario {label}. Install simkit {self.manifest['versions']['simkit']}, or run the study again."
             )
         return scenario
 
@@ -87,6 +84,3 @@ class Results(Stored):
     def _study(self) -> Study:
         files = {name: self.read_file(copy) for name, copy in self.manifest["study_files"].items()}
         return restore_study(self.manifest["document"], files)
-
-    def _versions(self) -> str:
-        return ", ".join(f"{name} {version}" for name, version in self.manifest["versions"].items())

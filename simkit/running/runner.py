@@ -18,7 +18,8 @@ from simkit.running.results import Results
 from simkit.running.workers import Workers, one_blas_thread
 from simkit.store import publishing
 from simkit.store.fits import FitStore, encode, gaps
-from simkit.store.folder import claim, is_results_folder, read_manifest, writing_to
+from simkit.store.folder import claim, is_results_folder, read_manifest, reading_from, set_aside, writing_to
+from simkit.store.keys import current_keys, forget_finished, record_unfinished
 from simkit.study.reading import read_study
 from simkit.study.resolved import Study
 lazy from simkit.reporting.report import write_report
@@ -128,17 +129,18 @@ class Run:
         """Fit what is missing, and write the tables unless those in the folder still stand."""
         reused, computed = self.fill(self.needs)
         filling.check_methods_work(self.needs, self.store)
-        with writing_to(self.folder):
-            for path in publishing.set_aside_strays(self.folder):
-                notice(f"{path.name} is not one of simkit's tables. It has been moved to {path}.")
-        damaged = publishing.damaged_tables(self.folder)
+        with reading_from(self.folder):
+            strays, damaged = publishing.strays(self.folder), publishing.damaged_tables(self.folder)
         for path in damaged:
             notice(f"{path} is damaged or missing, and will be written again.")
+        with writing_to(self.folder):
+            set_aside(self.folder, strays, "is not one of simkit's tables")
+            set_aside(self.folder, [path for path in damaged if path.exists()], "may hold someone's changes")
         standing = (read_manifest(self.folder) or {}).get("digest")
         if computed or damaged or standing != digest(self.study, self.needs):
             finish(self.study, self.needs, self.store, self._claim(), self._local, self.progress)
         with writing_to(self.folder):
-            publishing.forget_unfinished(self.folder)
+            forget_finished(self.folder, self._keys)
         return Results(self.folder, detach=self._in_memory, reused=reused, computed=computed)
 
     def fill(self, needs: Sequence[Need], purpose: str | None = None) -> tuple[int, int]:
@@ -164,9 +166,11 @@ class Run:
             f"{purpose or self.study.name}: {scenarios}, {total:,} fits; "
             f"{reused:,} reused, {shared}{missing:,} to compute."
         )
-        if not is_whole and purpose is None:
+        # A shard that finds its share stored relies on those fits too.
+        is_shard = self._role != "run" and current_keys(self.folder) != self._keys
+        if purpose is None and (is_shard or not is_whole):
             with writing_to(self.folder):
-                publishing.record_unfinished(self.folder, scratch, self._keys)
+                record_unfinished(self.folder, scratch, self._keys)
         if truths:
             self.store.add(encode([], truths), scratch)
         if backlog:

@@ -9,7 +9,7 @@ from simkit.language.user_code import UserFunction
 from simkit.simulation.plan import Pair, Target, targets
 from simkit.simulation.replicates import variables_read
 from simkit.simulation.truths import truth_inputs
-from simkit.study.process import Process, digest
+from simkit.study.process import Process, digest, portable_digest
 from simkit.study.resolved import Scenario, Statsmodels
 
 
@@ -42,11 +42,11 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
         selection,
         validation,
     )
-    return digest(_code(), data, _method(process, target), asked, estimand.groups)
+    return portable_digest(_code(), data, _method(process, target), asked, estimand.groups)
 
 
 def truth_key(scenario: Scenario, pair: Pair) -> str:
-    return digest(_code(), truth_inputs(scenario, pair))
+    return portable_digest(_code(), truth_inputs(scenario, pair))
 
 
 def _method(process: Process, target: Target) -> object:
@@ -55,6 +55,7 @@ def _method(process: Process, target: Target) -> object:
     if isinstance(estimator, UserFunction):  # it sees the columns' order, and may call simkit.fit
         return (
             estimator.definition,
+            estimator.imports.definition,
             list(process.variables),
             method.formula.definition,
             fingerprint("simkit.analysis.fitting"),

@@ -35,7 +35,7 @@ def fit_user_function(
     scored: Batch | None,
 ) -> Fits:
     """Give the estimates of `terms`, and the risks that are predicted for the rows of `scored`."""
-    call, count = function.load(), len(batch.n_rows)
+    count = len(batch.n_rows)
     estimates = Estimates.empty(tuple(dict.fromkeys(terms)), count)
     means, status = np.full(scored.shape if scored else 0, np.nan), np.full(count, Status.ERROR, np.int8)
     stream = ("method", function.name, astuple(process.sampling), tuple(sorted(process.stream_keys.values())))
@@ -53,7 +53,7 @@ def fit_user_function(
                 failures.append(f"In replicate {start + replicate + 1}:\n{''.join(lines)}")
             return _FAILED
 
-    with warnings.catch_warnings():
+    with function.loaded() as call, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for replicate in range(count):
             rng = generator(process.seed, stream, start + replicate)

@@ -6,6 +6,7 @@ metadata, and is named after the checksums of both, so it can be judged with no 
 
 import hashlib
 import json
+import re
 import uuid
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -13,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cache, lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ from simkit.errors import RunFailed
 from simkit.estimands.rows import Rows, Truth
 from simkit.models.contract import Status
 from simkit.store import arrays
-from simkit.store.folder import FITS, SUPERSEDED, checksum, write_whole, writing_to
+from simkit.store.folder import FITS, SUPERSEDED, checksum, entries, reading_from, write_whole, writing_to
 
 FILE_ROWS = 2**17  # bounds the memory of whoever writes or reads a file
 
@@ -73,8 +74,10 @@ def encode(fits: Sequence[Fitted], truths: Mapping[str, Truth]) -> FitFile:
     """Make one file of these fits and truths."""
     ranges = []
     for key, start, parts in fits:
-        all_errors = all(rows.status.min() == Status.ERROR.value for rows in parts)
-        ranges.append((key, start, start + sum(len(rows.status) for rows in parts), all_errors))
+        # Rows that raised an error get ranges of their own, so that they alone are tried again.
+        errors = np.concatenate([rows.status for rows in parts]) == Status.ERROR.value
+        ends = [0, *(np.flatnonzero(np.diff(errors)) + 1).tolist(), len(errors)]
+        ranges += [(key, start + first, start + last, bool(errors[first])) for first, last in pairwise(ends)]
     index = json.dumps({"fits": ranges, "truths": {key: astuple(truth) for key, truth in truths.items()}})
     columns = {}
     every = [rows for fit in fits for rows in fit.rows]
@@ -94,7 +97,7 @@ def encode(fits: Sequence[Fitted], truths: Mapping[str, Truth]) -> FitFile:
 class FitStore:
     """The index of a folder's fits. Making it writes nothing.
 
-    A range in which every fit raised an error is never taken from an earlier run: the cause may have
+    A fit that raised an error is never taken from an earlier run: the cause may have
     been a missing package or a full memory, which no key can see.
     """
 
@@ -104,14 +107,10 @@ class FitStore:
         self.spans: dict[str, list[Span]] = defaultdict(list)
         self.truths: dict[str, Truth] = {}
         self.damaged: list[Path] = []
-        for path in sorted((folder / FITS).glob("*.arrow")):
-            index = read_index(path)
-            if index is not None and not any(key in keys for key in _keys_of(index)):
-                continue
-            if index is not None and path.stem.endswith(checksum(path.read_bytes())):
-                self._enter(path.name, index, with_errors=False)
-            else:
-                self.damaged.append(path)
+        with reading_from(folder):
+            for path in fit_files(folder):
+                with suppress(FileNotFoundError):  # another shard has retired it
+                    self._check_and_enter(path, keys)
 
     def add(self, file: FitFile, scratch: Path) -> None:
         with writing_to(self.folder):
@@ -141,6 +140,15 @@ class FitStore:
                 found.append(Span(first, last, span.file, span.offset + first - span.start, span.all_errors))
                 start = last
         return found
+
+    def _check_and_enter(self, path: Path, keys: Collection[str]) -> None:
+        index = read_index(path)
+        if index is not None and not any(key in keys for key in _keys_of(index)):
+            return
+        if index is not None and path.stem.endswith(checksum(path.read_bytes())):
+            self._enter(path.name, index, with_errors=False)
+        else:
+            self.damaged.append(path)
 
     def _enter(self, file: str, index: dict[str, Any], with_errors: bool) -> None:
         offset = 0
@@ -209,12 +217,21 @@ def gaps(ranges: Iterable[Sequence[Any]], start: int, stop: int) -> list[tuple[i
     return [*found, (start, stop)] if start < stop else found
 
 
+def fit_files(folder: Path) -> list[Path]:
+    """List the files that simkit has stored, and none that someone else has put among them."""
+    return [
+        path for path in entries(folder / FITS) if re.fullmatch(r"[0-9a-f]{20}-[0-9a-f]{8}\.arrow", path.name)
+    ]
+
+
 def read_index(path: Path) -> dict[str, Any] | None:
-    """Read what a file holds; None if that is damaged."""
+    """Read what a file holds; None if that is damaged. One that cannot be read may be sound, so that raises."""
     try:
-        with pa.OSFile(str(path)) as source:
+        with path.open("rb") as source:
             index = (pa.ipc.open_file(source).schema.metadata or {}).get(b"simkit", b"")
-    except OSError, ValueError, pa.ArrowException:
+    except (OSError, ValueError, pa.ArrowException) as error:
+        if getattr(error, "errno", None):  # Arrow's own complaints have none
+            raise
         return None
     return json.loads(index) if path.name.startswith(_digest(index)) else None
 

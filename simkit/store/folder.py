@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
+import sys
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -29,12 +30,15 @@ FITS = f"{STORE}/fits"
 CURRENT = f"{STORE}/current"  # the study's own files, and KEYS
 KEYS = f"{CURRENT}/keys.json"  # the fits and truths behind the tables
 UNFINISHED = f"{STORE}/unfinished"  # the same, for runs that have not yet written their tables
+DRAWN = f"{STORE}/drawn.json"  # the checksums of the report and figures that simkit wrote
+ORIGIN = f"{STORE}/origin.json"  # the path of the study file behind the tables
 SUPERSEDED = f"{STORE}/superseded"
 SET_ASIDE = f"{STORE}/set_aside"
 SCRATCH = f"{STORE}/scratch"
 LOCKS = f"{STORE}/locks"
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
+_GATE_SECONDS = 60
 
 
 def is_results_folder(folder: Path) -> bool:
@@ -89,10 +93,48 @@ def write_whole(path: Path, content: Any, scratch: Path) -> None:
     partial = scratch / uuid.uuid4().hex
     try:
         partial.write_bytes(content)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(path)
+        put_in_place(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def put_in_place(written: Path, path: Path) -> None:
+    """Give a file its name in one step, even if it has to be copied from another disk first."""
+    brought_beside(written, path).replace(path)
+
+
+def brought_beside(written: Path, path: Path) -> Path:
+    """Move a file or folder next to `path`, under a hidden name, from where renaming it is one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    hidden = path.with_name(f".simkit-{written.name}")
+    shutil.rmtree(hidden, ignore_errors=True)  # a killed run may have left it
+    return written.move(hidden)
+
+
+def entries(folder: Path) -> list[Path]:
+    """List a folder, which need not exist. `glob` would take one that cannot be read for an empty one."""
+    try:
+        return sorted(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
+def numbered(parent: Path) -> list[Path]:
+    """List the numbered folders in `parent`, from the earliest."""
+    found = [path for path in entries(parent) if path.name.isdecimal()]
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def next_numbered(parent: Path) -> Path:
+    return parent / str(max((int(path.name) for path in numbered(parent)), default=0) + 1)
+
+
+def set_aside(folder: Path, paths: Sequence[Path], reason: str) -> None:
+    """Move files that may hold a user's work to where nothing deletes them, and say so."""
+    for path in paths:
+        home = next_numbered(folder / SET_ASIDE)
+        home.mkdir(parents=True)
+        print(f"{path} {reason}. It has been moved to {path.move_into(home)}.", file=sys.stderr)
 
 
 @contextmanager
@@ -108,26 +150,58 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
+def reading_from(folder: Path) -> Iterator[None]:
+    """Stop at a file that cannot be read. It may be sound, so it must not be treated as damaged."""
+    try:
+        yield
+    except OSError as error:
+        raise RunFailed(
+            f"cannot read {error.filename or folder}: {error.strerror or error}. Nothing was deleted: "
+            "put that right and try again."
+        ) from None
+
+
+@contextmanager
+def gate(folder: Path) -> Iterator[None]:
+    """Keep others waiting while roles are claimed, or the tables or the report are replaced."""
+    if (folder / STORE).is_symlink() and not (folder / STORE).exists():
+        raise RunFailed(
+            f"{folder / STORE} is a link to {(folder / STORE).readlink()}, which is not there. "
+            "Mount that disk, or remove the link to fit everything again."
+        )
+    with ExitStack() as held:
+        with writing_to(folder):
+            (folder / LOCKS).mkdir(parents=True, exist_ok=True)
+            _lock(held, folder, "gate", _GATE_SECONDS)
+        yield
+
+
+@contextmanager
 def claim(folder: Path, role: str, alone: bool = False) -> Iterator[Path]:
     """Hold a folder for one role, or with `alone` against all, and give a scratch folder inside it.
 
     Shards only add files, each under a name of its own, so they have a role each and run side by side.
     The operating system frees a lock when its process dies.
     """
-    locks, scratch = folder / LOCKS, folder / SCRATCH / role
+    scratch = folder / SCRATCH / role
     with ExitStack() as held:
         with writing_to(folder), ExitStack() as entering:
-            locks.mkdir(parents=True, exist_ok=True)
-            (held if alone else entering).enter_context(FileLock(locks / "gate"))
-            others = {path.stem for path in locks.glob("*.lock")} if alone else set()
+            (held if alone else entering).enter_context(gate(folder))
+            others = {path.stem for path in (folder / LOCKS).glob("*.lock")} if alone else set()
             for name in sorted({role} | others):
-                try:
-                    held.enter_context(FileLock(locks / f"{name}.lock", timeout=0))
-                except Timeout:
-                    raise RunFailed(
-                        f"another simkit run is using {folder}. Wait for it to end, or use another folder."
-                    ) from None
-            shutil.rmtree(scratch.parent if alone else scratch, ignore_errors=True)
+                _lock(held, folder, f"{name}.lock", 0)
+                shutil.rmtree(folder / SCRATCH / name, ignore_errors=True)
             scratch.mkdir(parents=True, exist_ok=True)
         held.callback(shutil.rmtree, scratch, ignore_errors=True)
         yield scratch
+
+
+def _lock(held: ExitStack, folder: Path, name: str, seconds: float) -> None:
+    try:
+        held.enter_context(FileLock(folder / LOCKS / name, timeout=seconds))
+    except Timeout:
+        raise RunFailed(
+            f"another simkit run is using {folder}. Wait for it to end, or use another folder. "
+            "On a disk without file locks, a run that was killed leaves its lock behind: "
+            f"if none is running on any machine, delete {folder / LOCKS / name}."
+        ) from None

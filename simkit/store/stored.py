@@ -39,7 +39,8 @@ class Stored:
         self._root = Path(folder).expanduser().absolute()
         self.folder: Path | None = None if detach else self._root
         self.manifest: dict[str, Any] = _sound_manifest(Path(folder).expanduser())
-        if any((self._root / UNFINISHED).glob("*.json")):
+        written = (self._root / MANIFEST).stat().st_mtime_ns
+        if any(path.stat().st_mtime_ns >= written for path in (self._root / UNFINISHED).glob("*.json")):
             print(
                 f"A later run into {folder} is unfinished. These are the results before it.", file=sys.stderr
             )
@@ -64,12 +65,7 @@ class Stored:
     @cached_property
     def comparison(self) -> pd.DataFrame | None:
         """One row for each published cell, if `simkit reproduce` made these results."""
-        if self.folder is None or not (path := self.folder / COMPARISON).exists():
-            return None
-        try:
-            return pq.ParquetFile(path, page_checksum_verification=True).read().to_pandas()
-        except OSError, pa.ArrowException:
-            raise SimkitError(f"{path} is damaged. Run `simkit reproduce` again to restore it.") from None
+        return self._read_comparison()
 
     @property
     def truth_notes(self) -> list[str]:
@@ -109,6 +105,23 @@ class Stored:
             raise SimkitError(f"another run has changed {self._root} since it was opened. Load it again.")
         state = "damaged" if path.exists() else "missing"
         raise SimkitError(f"{path} is {state}. Run the study into this folder again to restore it.")
+
+    def is_current(self) -> bool:
+        """Tell whether the folder still holds these tables and this comparison."""
+        if read_manifest(self._root) != self.manifest:
+            return False
+        ours, now = self.comparison, self._read_comparison()
+        if ours is None or now is None:
+            return ours is now
+        return ours["z"].equals(now["z"]) and ours["known"].tolist() == now["known"].tolist()
+
+    def _read_comparison(self) -> pd.DataFrame | None:
+        if self.folder is None or not (path := self.folder / COMPARISON).exists():
+            return None
+        try:
+            return pq.ParquetFile(path, page_checksum_verification=True).read().to_pandas()
+        except OSError, pa.ArrowException:
+            raise SimkitError(f"{path} is damaged. Run `simkit reproduce` again to restore it.") from None
 
     def _table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         return pq.ParquetFile(pa.BufferReader(self.read_file(name))).read(columns)

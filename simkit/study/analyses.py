@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from simkit.errors import OptionError, SimkitError, unknown
@@ -67,7 +68,11 @@ def resolve_methods(study: StudyFile, scope: Scope, blocks: Blocks) -> tuple[Met
     for label, entry in study.methods.items():
         with scope.source.at("methods", label, "where"):
             runs = scope.holds(entry.where)
-        with scope.source.at("methods", label):
+        # A stored study's data can still be drawn if one of its methods is no longer offered.
+        with (
+            suppress(SimkitError) if scope.source.sealed else nullcontext(),
+            scope.source.at("methods", label),
+        ):
             if not is_function(entry.model):
                 _model(entry, scope)  # a misspelt model is refused even where it does not run
             if runs:

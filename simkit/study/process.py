@@ -1,6 +1,7 @@
 """One scenario's data-generating process, and the keys that say when two are the same."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
@@ -19,10 +20,17 @@ KEEP = "(keep)"  # `keep` is drawn as one more variable, under a name that no st
 SET = "set"  # the column that numbers matched sets
 MAX_CELLS = 50_000_000  # rows times columns of one data set
 
+_LONG_FRACTION = re.compile(r"\d+\.\d{7,}(?:e[-+]\d+)?")
+
 
 def digest(*parts: object) -> str:
     """Hash plain values."""
     return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
+
+
+def portable_digest(*parts: object) -> str:
+    """Hash plain values with fractions to 12 digits, since the last bits of log(2) vary by processor."""
+    return digest(_LONG_FRACTION.sub(lambda number: f"{float(number[0]):.12g}", repr(parts)))
 
 
 def is_hidden(name: str) -> bool:
@@ -219,7 +227,7 @@ class Process:
     @cached_property
     def stream_keys(self) -> dict[str, str]:
         """Key each variable's random stream. Constants count to 12 digits, so spelling does not matter."""
-        return self._keys(12, {})
+        return self._keys(12, {}, digest)
 
     @cached_property
     def identities(self) -> dict[str, str]:
@@ -227,14 +235,17 @@ class Process:
         extras: dict[str, object] = {}
         for name, variable in self.variables.items():
             if name in self.fixed or isinstance(variable, Computed):  # their population is a drawn sample
-                extras[name] = (self.seed, self.sampling, name in self.fixed)
+                imports = variable.function.imports.definition if isinstance(variable, Computed) else ()
+                extras[name] = (self.seed, self.sampling, name in self.fixed, imports)
             elif isinstance(variable, Column):
                 extras[name] = (self.resample, variable.levels)
-        return self._keys(17, extras)
+        return self._keys(17, extras, portable_digest)
 
-    def copula_key(self, correlation: Correlation, digits: int = 12) -> str:
+    def copula_key(
+        self, correlation: Correlation, digits: int = 12, hashed: Callable[..., str] = digest
+    ) -> str:
         own = [self.variables[name].definition(digits) for name in correlation.members]
-        return digest(correlation.members, spell(correlation.matrix, digits), own)
+        return hashed(correlation.members, spell(correlation.matrix, digits), own)
 
     def ancestry(self, names: Iterable[str]) -> list[str]:
         """Give variables with all their ancestors, in the order of drawing."""
@@ -251,14 +262,14 @@ class Process:
                 found.add(name)
         return found - {ancestor}
 
-    def _keys(self, digits: int, extras: Mapping[str, object]) -> dict[str, str]:
+    def _keys(self, digits: int, extras: Mapping[str, object], hashed: Callable[..., str]) -> dict[str, str]:
         copulas: dict[str, str] = {}
         for correlation in self.correlations:
-            copulas |= dict.fromkeys(correlation.members, self.copula_key(correlation, digits))
+            copulas |= dict.fromkeys(correlation.members, self.copula_key(correlation, digits, hashed))
         keys: dict[str, str] = {}
         for name, variable in self.variables.items():
             parents = sorted([keys[parent] for parent in variable.parents])
-            keys[name] = digest(
+            keys[name] = hashed(
                 name, variable.definition(digits), parents, copulas.get(name), extras.get(name)
             )
         return keys

@@ -42,6 +42,9 @@ class Source:
             place += f", line {line}" if line else ", as set for this run"
         return f"{place}, in {'.'.join(path)}" if path else place
 
+    def has_file(self, name: str) -> bool:
+        return name in self.files or (not self.sealed and (self.folder / name).is_file())
+
     def file(self, name: str) -> bytes:
         """Read a file that the study names, once, so that all scenarios see the same contents."""
         if name not in self.files:

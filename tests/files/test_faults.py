@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 
 import simkit
 from simkit import SimkitError
-from simkit.cli import main
+from tests.running.studies import command
 
 FAULTS = Path(__file__).parents[1] / "faults"
 RNG = np.random.default_rng(3)
@@ -67,7 +67,7 @@ def test_nesting_has_the_four_coefficients_of_r():
 
 
 def test_short_rows_are_counted(capsys):
-    assert main(["fit", str(FAULTS / "excel_short_rows.csv"), "y ~ x + g"]) == 0
+    assert command("fit", FAULTS / "excel_short_rows.csv", "y ~ x + g") == 0
     assert "fewer fields than the header" in " ".join(capsys.readouterr().out.split())
 
 

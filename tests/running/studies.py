@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 import simkit
+from simkit.store import cleaning
 
 ROOT = Path(simkit.__file__).parent.parent
 
@@ -96,6 +97,10 @@ def clean_tables(study, folder, **options):
     out = folder / f"clean-{len(list(folder.glob('clean-*')))}"
     run(study, out, **options)
     return tables(out)
+
+
+def clean(folder):
+    return cleaning.clean(folder, approve=lambda _: None)
 
 
 def script(*arguments, fork=False):

@@ -8,10 +8,10 @@ import pytest
 
 import simkit
 from simkit.running import backlog, filling, finishing, needs
-from simkit.store.cleaning import clean
 from tests.running.studies import (
     METHOD,
     STUDY,
+    clean,
     clean_tables,
     everything,
     run,

@@ -14,9 +14,9 @@ import pytest
 import simkit
 from simkit.errors import RunFailed, SimkitError
 from simkit.running import backlog
-from simkit.store.cleaning import clean
 from simkit.store.folder import claim
 from tests.running.studies import (
+    clean,
     clean_tables,
     command,
     everything,

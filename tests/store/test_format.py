@@ -11,9 +11,8 @@ import pytest
 
 import simkit
 from simkit.errors import SimkitError
-from simkit.store.cleaning import clean
 from simkit.store.fits import gaps
-from tests.running.studies import command, everything, run, study, tables
+from tests.running.studies import clean, command, everything, run, study, tables
 
 VERSION_1 = Path(__file__).parent / "version_1"
 
