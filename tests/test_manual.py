@@ -22,13 +22,13 @@ from simkit.language.functions import FUNCTIONS
 from simkit.language.terms import term_key
 from simkit.models.registry import MODELS
 from simkit.study import yaml_text
-from simkit.study.analyses import STATSMODELS_LINKS
 from simkit.study.process import MAX_CELLS
 from simkit.study.reading import MAX_REPLICATES
 from simkit.study.regressions import MAX_CATEGORIES
 from simkit.study.schema import json_schema
 from simkit.study.scope import MAX_SCENARIOS
 from simkit.study.source import MAX_FILE_BYTES
+from simkit.study.statsmodels_options import CLASSES
 from simkit.study.variables import MAX_VARIABLES
 
 ROOT = Path(__file__).parent.parent
@@ -151,9 +151,7 @@ def test_the_reference_names_every_key_function_and_model():
     code = " ".join(
         span for name in REFERENCE for span in re.findall(r"```.*?```|`.*?`", page(name), re.DOTALL)
     )
-    assert not {*keys, *FUNCTIONS, *DISTRIBUTIONS, *MODELS, *STATSMODELS_LINKS} - set(
-        re.findall(r"\w+", code)
-    )
+    assert not {*keys, *FUNCTIONS, *DISTRIBUTIONS, *MODELS, *CLASSES} - set(re.findall(r"\w+", code))
 
 
 def test_the_stated_limits_are_the_real_ones():

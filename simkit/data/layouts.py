@@ -59,6 +59,19 @@ def outcome_of(process: Process, outcome: Expression) -> OutcomeKind:
     )
 
 
+def values_of(process: Process, name: str) -> tuple[tuple[Any, ...], bool]:
+    """Give a variable's values in order, and True; or, if they are many numbers, some from end to end."""
+
+    def find() -> tuple[tuple[Any, ...], bool]:
+        sample = population_sample(process, {name})
+        seen = set(sample.columns[name][sample.row_weights > 0].tolist())
+        values = [level for level in process.levels.get(name) or sorted(seen) if level in seen]
+        is_few = len(values) <= 100 or isinstance(values[0], str)
+        return tuple(values if is_few else np.quantile(values, [0, 0.5, 1]).tolist()), is_few
+
+    return remembered(("values", name, population_key(process, {name})), find)
+
+
 def population_key(process: Process, names: Any) -> tuple[str, ...]:
     """Key the joint distribution of these variables among the rows that are kept."""
     return tuple(sorted(process.identities[name] for name in {*names, KEEP} if name in process.variables))

@@ -28,6 +28,7 @@ class Attempt:
     redraw: int = 0  # data sets that `require` has turned down
     extension: int = 0  # lots of rows drawn before, where rows are sampled by outcome
     purpose: str = "sample"
+    training: tuple[Attempt, int] | None = None  # the data set, by its place, whose groups a validation meets
 
 
 def candidate_rows(sampling: Sampling) -> int:
@@ -59,7 +60,7 @@ class Candidates(Drawing):
     def __init__(self, process: Process, solved: Solved, shape: tuple[int, int], attempt: Attempt) -> None:
         super().__init__(process, solved, shape)
         self.attempt = attempt
-        self.fresh = attempt.purpose == "validation"  # nothing of the training sample is held
+        self.fresh = attempt.purpose == "validation"  # no row of the training sample is held
         self.sizes = (process.validation,) if self.fresh else astuple(process.sampling)[:4]
         self._scores: dict[str, Floats] = {}
         self._table_rows: Any = None
@@ -71,7 +72,7 @@ class Candidates(Drawing):
         shape = (1 if self._is_fixed(name) else self.shape[0], self.shape[1])
         key = (self.process.stream_keys[name], index)
         if per := getattr(variable, "per", None):
-            seeds = self._stream(name, key, whole_data_set=True).bit_generator.random_raw((shape[0], 1))
+            seeds = self._group_seeds(name, key, per)
             return from_uniforms(distribution, _by_group(seeds, self.columns[per]), arguments)
         for correlation in self.process.correlations:
             if name in correlation.members:
@@ -96,6 +97,15 @@ class Candidates(Drawing):
     def generators(self, variable: Variable) -> Iterator[np.random.Generator]:
         for replicate in range(1 if self._is_fixed(variable.name) else self.shape[0]):
             yield self._stream(variable.name, self.process.stream_keys[variable.name], replicate)
+
+    def _group_seeds(self, name: str, key: object, groups: str) -> Any:
+        """Give each replicate the number from which its groups' draws follow."""
+        if self.attempt.training and groups in self.process.known_groups:
+            attempt, place = self.attempt.training
+            training = Candidates(self.process, self.solved, (place + 1, 0), attempt)
+            return training._group_seeds(name, key, groups)[-1:]
+        count = 1 if self._is_fixed(name) else self.shape[0]
+        return self._stream(name, key, whole_data_set=True).bit_generator.random_raw((count, 1))
 
     def _is_fixed(self, name: str) -> bool:
         return name in self.process.fixed and not self.fresh

@@ -1,6 +1,6 @@
 """Risk ratios, risk differences and odds ratios, standardised over the sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from simkit.errors import SimkitError, unknown
+from simkit.estimands.clusters import clustered_variance
 from simkit.estimands.predictions import ROUNDING, linear_predictor, overall_status, without_aliases
 from simkit.estimands.rows import Inference
 from simkit.estimands.sums import average, column_totals, sample_size
@@ -52,11 +53,13 @@ def standardised_contrast(
     random_covariates: bool,
     level: float = 0.95,
     held: PartlyHeld | None = None,
+    groupings: Sequence[Integers] = (),
 ) -> Inference:
     """Compare the mean risk with everyone `exposed` to that with everyone at the `reference` value.
 
     Those two designs hold the rows of `design` with the exposure set. With `random_covariates` the target
     is the population's contrast, so the error includes the variance of averaging over a sample of rows.
+    `groupings` code the groups whose rows share a draw of some covariate.
     """
     if name not in CONTRASTS:
         raise SimkitError(unknown("contrast", name, CONTRASTS))
@@ -75,6 +78,7 @@ def standardised_contrast(
             np.abs(slope1 * gradient1) + np.abs(slope0 * gradient0), np.abs(estimates.covariance)
         )
         variance[np.isfinite(apart) & (variance <= 1e-20 * apart)] = 0.0
+    df = None
     if random_covariates:
         influence = slope1 * (means1 - risk1[:, None]) - slope0 * (means0 - risk0[:, None])
         spread = average(influence**2, design)
@@ -82,13 +86,19 @@ def standardised_contrast(
             spread = held.share * _spread_within(influence, held.order, design) + (1 - held.share) * spread
         # Where the model makes the contrast the same in every row, only rounding is left.
         constant = spread <= 1e-20 * ((slope0[:, 0] * risk0) ** 2 + (slope1[:, 0] * risk1) ** 2)
-        variance += np.where(constant, 0.0, spread) / sample_size(design)
+        if groupings:
+            between, group_df = clustered_variance(influence, groupings, design)
+            between[constant] = 0.0
+            variance += between
+            df = np.fmin(group_df * (variance / between) ** 2, 1e9)  # Satterthwaite's
+        else:
+            variance += np.where(constant, 0.0, spread) / sample_size(design)
 
     status = overall_status(estimates.status)
     fitted = status < Status.INFINITE
     status[fitted & np.isinf(estimate)] = Status.INFINITE
     status[fitted & np.isnan(estimate)] = Status.DEGENERATE
-    return wald_inference(estimate, variance, status, level)
+    return wald_inference(estimate, variance, status, level, df)
 
 
 def standardised_mean(

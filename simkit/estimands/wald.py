@@ -8,7 +8,7 @@ from simkit.models.inference import add_wald
 
 
 def wald_inference(
-    estimate: Floats, variance: Floats, status: Codes, level: float, df: float | None = None
+    estimate: Floats, variance: Floats, status: Codes, level: float, df: float | Floats | None = None
 ) -> Inference:
     """Add an interval and a test of zero, normal or t, except where the variance is 0 or missing."""
     se = np.where(np.isfinite(estimate) & np.isfinite(variance), np.sqrt(variance), np.nan)

@@ -1,4 +1,4 @@
-"""Find all that a user's file imports, so that a change to any of it refits, and workers get the same code."""
+"""Find all that a user's file imports, so that any change refits, and workers get the same code."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from hashlib import sha256
 from importlib import invalidate_caches
-from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -132,7 +132,7 @@ def _imported(code: ast.AST, package: str) -> set[str]:
 
 
 def _on_the_path(name: str, known: Mapping[str, Module]) -> Module | None:
-    """Find plain Python that is not installed, as in the working folder, PYTHONPATH or an editable install."""
+    """Find plain Python that is not installed, as on PYTHONPATH or in an editable install."""
     parent = name.rpartition(".")[0]
     if parent and not (parent in known and _is_package(known[parent])):
         return None
@@ -153,9 +153,9 @@ def _on_the_path(name: str, known: Mapping[str, Module]) -> Module | None:
 
 def _paths_of(name: str) -> list[Path]:
     """Give the file or the folder that `import name` would read now."""
-    specs = (finder.find_spec(name, None) for finder in [PathFinder, *sys.meta_path])
+    specs = (finder.find_spec(name, None) for finder in sys.meta_path)
     spec = next(filter(None, specs), None)
-    found = (list(spec.submodule_search_locations or ()) or [spec.origin]) if spec else []
+    found = (list(spec.submodule_search_locations or ()) or [spec.origin or ""]) if spec else []
     return [Path(path) for path in found if path and Path(path).exists()]
 
 

@@ -77,12 +77,13 @@ def finish(
                 progress.advance("Summarising", 1)
         draft.files[SUMMARY] = write_summary(draft.path / SUMMARY, [summaries[n] for n in sorted(summaries)])
         copies = draft.add_study_files(study.source.files)
-        origin = study.source.path and str(study.source.path.resolve())
+        origin = str(study.source.path.resolve()) if study.source.path else None
         replaced = draft.publish(_description(study, needs, store) | {"study_files": copies}, origin)
     if replaced and replaced.has_own_fits:
         (notice if replaced.is_precious else progress.say)(
             f"These results replace those of {replaced.description}. Their summary is now in "
-            f"{replaced.folder}. Their fits stay until `simkit clean`, so running that study again restores them."
+            f"{replaced.folder}. Their fits stay until `simkit clean`, so that study can be run again "
+            "at no cost."
         )
 
 

@@ -17,7 +17,7 @@ _NEIGHBOURS = 8  # one replicate could have the same number of events by chance
 
 
 def check_redrawn(stored: Stored, scenario: Scenario, replicate: int) -> None:
-    """Refuse data that differ. No data are stored, so other code than made the results is judged by refitting."""
+    """Refuse data that differ. No data are stored, so where the code has changed, refit and compare."""
     pairs, keys = plan.pairs(scenario), json.loads(stored.read_file(KEYS))["fits"]
     if all(fit_key(scenario, pair) in keys for pair in pairs):
         return
@@ -26,7 +26,7 @@ def check_redrawn(stored: Stored, scenario: Scenario, replicate: int) -> None:
     rows = stored.read_replicates([scenario.label], replicates=range(start + 1, stop + 1))
     earlier = {pair: cell for pair, cell in rows.groupby(["method", "estimand"]) if pair in pairs}
     again = simulate(scenario, start, stop, list(earlier)).rows
-    # A fit that simkit has since corrected differs on the same data, so one agreeing fit vouches for a variable.
+    # A fit that was since corrected differs on the same data, so one that agrees vouches for its variables.
     agreeing: set[str] = set()
     differing: set[str] = set() if earlier else {"the outcome"}
     for pair, cell in earlier.items():
@@ -40,8 +40,9 @@ def check_redrawn(stored: Stored, scenario: Scenario, replicate: int) -> None:
     if unconfirmed := sorted(differing - agreeing):
         versions = ", ".join(f"{name} {version}" for name, version in stored.manifest["versions"].items())
         raise SimkitError(
-            f"drawn again, the data of {', '.join(unconfirmed)} do not give the stored fits, so they may not be "
-            f"the same. Install the versions that made these results ({versions}), or run the study again."
+            f"drawn again, the data of {', '.join(unconfirmed)} do not give the stored fits, so they may "
+            f"not be the same. Install the versions that made these results ({versions}), or run the study "
+            "again."
         )
 
 

@@ -61,8 +61,8 @@ class Results(Stored):
         scenario = next((scenario for scenario in self._study.scenarios if scenario.label == label), None)
         if scenario is None:
             raise SimkitError(
-                f"this simkit reads the study's factors otherwise than the one that ran it, and finds no "
-                f"scenario {label}. Install simkit {self.manifest['versions']['simkit']}, or run the study again."
+                f"this simkit reads the study's factors otherwise, and finds no scenario {label}. "
+                f"Install simkit {self.manifest['versions']['simkit']}, or run the study again."
             )
         return scenario
 

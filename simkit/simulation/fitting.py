@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from simkit.data.base_rows import distinct_rows
 from simkit.errors import SimkitError
 from simkit.estimands.contrasts import PartlyHeld, standardised_contrast
 from simkit.estimands.metrics import prediction_metric
@@ -22,7 +23,7 @@ from simkit.simulation.fits import Fits
 from simkit.simulation.plan import Analysis, Target, category_and_column
 from simkit.simulation.statsmodels_fits import fit_statsmodels
 from simkit.simulation.user_fits import fit_user_function
-from simkit.study.process import KEEP, Process
+from simkit.study.process import KEEP, Drawn, Process
 from simkit.study.resolved import Estimand
 
 
@@ -104,9 +105,20 @@ def _inference(data: Data, target: Target, fits: Fits) -> Inference:
             return _unless_aliased(fits, target, design)
         case "contrast":
             reference, exposed = at_both_values(analysis.layout, data.batch, estimand, design.y)
-            random, held = _sampling_of_covariates(data, method.formula.covariates - {estimand.of})
+            covariates = method.formula.covariates - {estimand.of}
+            random, held = _sampling_of_covariates(data, covariates)
+            groupings = _groupings(data, covariates)
             return standardised_contrast(
-                estimand.name, link, estimates, design, reference, exposed, random, method.level, held
+                estimand.name,
+                link,
+                estimates,
+                design,
+                reference,
+                exposed,
+                random,
+                method.level,
+                held,
+                groupings,
             )
         case "metric":
             means, status = fits.predictions
@@ -131,6 +143,17 @@ def _sampling_of_covariates(data: Data, covariates: frozenset[str]) -> tuple[boo
     return True, PartlyHeld(
         order, batch.n_rows / process.sampling.n if thinned else np.ones(len(batch.n_rows))
     )
+
+
+def _groupings(data: Data, covariates: frozenset[str]) -> list[Integers]:
+    """Code the groups that have a fresh draw of something behind these covariates, or behind `keep`."""
+    process, batch = data.process, data.batch
+    drawn = (process.variables[name] for name in process.ancestry({*covariates, KEEP}))
+    names = {
+        each.per for each in drawn if isinstance(each, Drawn) and each.per and each.name not in process.held
+    }
+    labels = (np.broadcast_to(batch.columns[name], batch.shape).ravel() for name in sorted(names))
+    return [distinct_rows([each], len(each))[1].reshape(batch.shape) for each in labels]
 
 
 def _unless_aliased(fits: Fits, target: Target, design: Design) -> Inference:

@@ -32,7 +32,7 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
         estimand.of,
         estimand.values,
     )
-    validation = process.validation if estimand.kind == "metric" else 0
+    validation = (process.validation, sorted(process.known_groups)) if estimand.kind == "metric" else ()
     draws = scenario.replicates or isinstance(target.analysis.method.estimator, UserFunction)
     seed = process.seed if draws else None
     data = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from math import nan, prod
 from typing import Any, NamedTuple
@@ -57,11 +58,7 @@ def large_sample_model(method: Method) -> str | None:
         if estimator.resolution is not None:
             return None
         return MODELS[estimator.model].large_sample or estimator.model
-    if not isinstance(estimator, Statsmodels):
-        return None
-    if _is_gee(method) and str(estimator.options.get("cov_struct", "independence")).lower() != "independence":
-        return None
-    return built_in_twin(estimator, method.link)
+    return built_in_twin(estimator, method.link) if isinstance(estimator, Statsmodels) else None
 
 
 def ordinary_model(method: Method) -> str | None:
@@ -71,7 +68,8 @@ def ordinary_model(method: Method) -> str | None:
         return large_sample_model(method) or _PLAIN_MODELS.get(str(method.link))
     if not fits_the_formula_alone(estimator):
         return None
-    return built_in_twin(estimator, method.link) or _PLAIN_MODELS.get(str(method.link))
+    independent = replace(estimator, options={**estimator.options, "cov_struct": "independence"})
+    return built_in_twin(independent, method.link) or _PLAIN_MODELS.get(str(method.link))
 
 
 def _is_gee(method: Method) -> bool:

@@ -1,11 +1,12 @@
 """Match a scenario's methods with its estimands, and refuse what cannot work before anything runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from simkit.data import enumeration, streams
-from simkit.data.layouts import check_levels, layout_of, may_be_text, outcome_of
+from simkit.data.layouts import check_levels, layout_of, may_be_text, outcome_of, values_of
 from simkit.data.samples import expected_rows
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS
@@ -201,6 +202,7 @@ def _target(
         raise SimkitError(f"{estimand.name} needs an outcome that is 0 or 1.")
     if estimand.kind == "contrast":
         _check_contrast(process, analysis, estimand)
+        estimand = replace(estimand, values=estimand.values or _default_values(process, estimand.of))
     if not _can_give(method, estimand):
         raise SimkitError(
             f"the method {method.label!r} ({method.model}) cannot give {estimand.name}. "
@@ -250,6 +252,22 @@ def _check_contrast(process: Process, analysis: Analysis, estimand: Estimand) ->
             )
         if isinstance(value, str) and not may_be_text(process, Expression(Name(estimand.of))):
             raise SimkitError(f"`values` must be numbers or expressions over factors, but one is {value!r}.")
+
+
+def _default_values(process: Process, exposure: str) -> tuple[Any, ...]:
+    """Compare an exposure's two values, as `simkit.fit` does, or else 0 and 1 if it reaches both."""
+    values, is_all = values_of(process, exposure)
+    if len(values) == 2:
+        return values
+    if is_all and {0.0, 1.0} <= set(values):
+        return 0.0, 1.0
+    if not is_all and values[0] <= 0.01 and values[-1] >= 0.99:  # a uniform(0, 1) never quite gets there
+        return 0.0, 1.0
+    first, last = (f"{each:.4g}" if isinstance(each, float) else each for each in (values[0], values[-1]))
+    raise SimkitError(
+        f"{exposure} takes values from {first} to {last}, so say which two to compare, as "
+        "`values: [reference, exposed]`."
+    )
 
 
 def _joint_terms(

@@ -10,9 +10,9 @@ import numpy as np
 from simkit.data.enumeration import enumeration_of
 from simkit.data.frames import frame_of
 from simkit.data.requirement import sample_until_met
-from simkit.data.samples import Sampler, expected_rows
+from simkit.data.samples import Sampler, expected_rows, gather
 from simkit.data.solving import solve
-from simkit.data.streams import Attempt, block_size
+from simkit.data.streams import Attempt, block_size, candidate_rows
 from simkit.estimands.rows import Rows
 from simkit.language.batch import Batch
 from simkit.language.user_code import UserFunction
@@ -61,7 +61,7 @@ def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -
         for sample in samples(scenario, names, start, stop):
             step = block_size(sample.batch.shape[1] * columns * 2**17 // _DESIGN_CELLS + 1)
             for part in _pieces(sample, min(step, validation.step) if validation else step):
-                fresh = validation.batch(part.start, len(part.redraws)) if validation else None
+                fresh = validation.batch(part.start, part.redraws) if validation else None
                 data = Data(process, part.start, part.batch, part.redraws, part.weight, fresh, tracebacks)
                 for label, own in by_method.items():
                     with placed(own[0].analysis.method.place):
@@ -118,12 +118,22 @@ class _Validation:
         names = self.process.ancestry({*self.names, KEEP})
         return Sampler(self.process, solve(self.process, names), names)
 
-    def batch(self, start: int, count: int) -> Batch | None:
+    def batch(self, start: int, redraws: Integers) -> Batch | None:
         if not self.process.validation:
             return None
+        count = len(redraws)
+        if self.process.known_groups:
+            own = (self._in_known_groups(start + place, int(redraws[place])) for place in range(count))
+            return gather(((np.array([place]), batch) for place, batch in enumerate(own)), count)
         number, place = divmod(start, self.step)
         attempt = Attempt(number, purpose="validation")
         return self.sampler.cohort(attempt, np.arange(place, place + count), self.process.validation)
+
+    def _in_known_groups(self, replicate: int, redraw: int) -> Batch:
+        """Draw new rows of one replicate's own groups."""
+        number, place = divmod(replicate, block_size(candidate_rows(self.process.sampling)))
+        attempt = Attempt(replicate, purpose="validation", training=(Attempt(number, redraw), place))
+        return self.sampler.cohort(attempt, np.arange(1), self.process.validation)
 
 
 def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:

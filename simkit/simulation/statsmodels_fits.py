@@ -3,38 +3,27 @@
 import inspect
 import traceback
 import warnings
+from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 lazy import statsmodels.formula.api as formulas
+lazy from statsmodels.base.model import LikelihoodModel
 lazy from statsmodels.genmod import cov_struct, families
 
-from simkit.errors import OptionError, SimkitError, unknown
+from simkit.errors import SimkitError, unknown
 from simkit.language.batch import Batch
 from simkit.language.layout import Layout
-from simkit.models.contract import Design, Estimates, Flags, Request, Separation, Status
+from simkit.models.contract import Design, Estimates, Flags, Integers, Request, Separation, Status
 from simkit.models.registry import fit_model, make_settings
 from simkit.models.separation import separation_of
 from simkit.simulation.fits import Fits
 from simkit.study.process import SET, Process
 from simkit.study.resolved import Method, Statsmodels
+from simkit.study.statsmodels_options import CLASSES, COLUMN
 
-# Options whose value is a variable's name.
-_COLUMNS = ("groups", "time", "exposure", "weights", "freq_weights", "var_weights", "status", "entry")
-# statsmodels takes these through **kwargs, where it would also swallow a misspelt one.
-_LOOSE = (
-    "cov_type",
-    "cov_kwds",
-    "use_t",
-    "tol",
-    "gtol",
-    "atol",
-    "rtol",
-    "tol_criterion",
-    "wls_method",
-    "disp",
-)
 # The built-in model that maximises the same likelihood, by class or family, and link.
 _TWINS = frozendict(
     {
@@ -49,36 +38,39 @@ _TWINS = frozendict(
         ("mnlogit", "multinomial_logit"): "multinomial",
     }
 )
+_CLASS_NAMES = frozendict(negativebinomial="NegativeBinomial", cloglog="CLogLog")  # the rest are capitalised
+_MOST_ITERATIONS = frozendict(rlm=50, quantreg=1000)  # their results do not say that they ran out
 
 
 def check(estimator: Statsmodels, layout: Layout, categories: int, process: Process) -> tuple[str, ...]:
-    """Refuse options that statsmodels would not understand, and give the terms that it reports."""
-    model_class, build, _ = _arguments(estimator)
-    for name in sorted(
-        columns_read(estimator) - process.variables.keys() - ({SET} if process.sampling.matched_by else set())
-    ):
-        raise SimkitError(unknown("variable", name, process.variables))
-    accepted = _parameters(model_class.__init__)
-    if layout.formula.has_strata and ("groups" in build or not _takes_groups(model_class)):
-        raise SimkitError(f"this {estimator.class_name} model takes no strata().")
-    if layout.formula.has_offset and "offset" not in accepted:
-        raise SimkitError(f"statsmodels' {estimator.class_name} takes no offset().")
-    terms = _terms(estimator, layout.terms)
-    if estimator.class_name.endswith("mnlogit"):
+    """Refuse a formula that the class cannot fit, and give the terms that it reports."""
+    name, formula = estimator.class_name, layout.formula
+    made = {SET} if process.sampling.matched_by else set()
+    for column in sorted(columns_read(estimator) - process.variables.keys() - made):
+        raise SimkitError(unknown("variable", column, process.variables))
+    if "groups" not in CLASSES[name].options:
+        if formula.has_strata:
+            raise SimkitError(f"this {name} model takes no strata().")
+    elif formula.has_strata == ("groups" in estimator.options):
+        raise SimkitError(
+            f"this {name} model needs either `groups` in its options, or strata(), but not both."
+        )
+    if formula.has_offset and "offset" not in _parameters(_model_class(name).__init__):
+        raise SimkitError(f"statsmodels' {name} takes no offset().")
+    terms = _fitted_terms(estimator, layout.terms)
+    if not terms:
+        raise SimkitError("the formula has no term to estimate. Give it one, as in y ~ x.")
+    if name.endswith("mnlogit"):
         return tuple(f"{category}:{term}" for category in range(1, categories) for term in terms)
     return terms
 
 
 def built_in_twin(estimator: Statsmodels, link: str | None) -> str | None:
     """Name the built-in model that has the same maximum, if there is one."""
-    if not fits_the_formula_alone(estimator):
+    name, options = estimator.class_name, estimator.options
+    if not fits_the_formula_alone(estimator) or options.get("cov_struct", "independence") != "independence":
         return None
-    family = (
-        estimator.options.get("family", "gaussian")
-        if estimator.class_name in ("glm", "gee")
-        else estimator.class_name
-    )
-    return _TWINS.get((str(family).lower(), str(link)))
+    return _TWINS.get((options.get("family", "gaussian") if name in ("glm", "gee") else name, str(link)))
 
 
 def groups_held(estimator: Statsmodels) -> str | None:
@@ -89,14 +81,15 @@ def groups_held(estimator: Statsmodels) -> str | None:
 
 
 def fits_the_formula_alone(estimator: Statsmodels) -> bool:
-    """Tell that no option weights the rows or moves their means, which simkit's predictions would miss."""
-    return not any("weights" in name or name in ("exposure", "offset") for name in estimator.options)
+    """Tell that no option weights the rows, which simkit's predictions and limits would miss."""
+    return not any("weights" in name for name in estimator.options)
 
 
 def columns_read(estimator: Statsmodels) -> set[str]:
     """Name the variables that the options refer to."""
-    options = {**estimator.options, **estimator.options.get("cov_kwds", {})}
-    return {value for name, value in options.items() if name in _COLUMNS and isinstance(value, str)}
+    offered = CLASSES[estimator.class_name].options
+    names = {value for option, value in estimator.options.items() if offered[option] == COLUMN}
+    return names | ({estimator.options["cov_kwds"]["groups"]} if "cov_kwds" in estimator.options else set())
 
 
 def fit_statsmodels(
@@ -111,7 +104,12 @@ def fit_statsmodels(
         warnings.simplefilter("ignore")  # after the import, which adds filters of its own
         for replicate in range(count):
             try:
-                _record(_fit(estimator, design, batch, replicate), method.level, estimates, replicate)
+                result, places = _fit(estimator, design, batch, replicate)
+                _record(result, places, method.level, estimates, replicate)
+                if not _has_converged(estimator, result):
+                    estimates.status[replicate, estimates.status[replicate] == Status.OK] = (
+                        Status.ITERATION_LIMIT
+                    )
             except Exception:
                 failure = failure or traceback.format_exc()
     claimed = _has_no_maximum(estimator, method.link, design)[:, None] & (estimates.status == Status.OK)
@@ -120,7 +118,7 @@ def fit_statsmodels(
 
 
 def _has_no_maximum(estimator: Statsmodels, link: str | None, design: Design) -> Flags:
-    if twin := built_in_twin(estimator, link):
+    if design.strata is None and (twin := built_in_twin(estimator, link)):
         status = fit_model(design, make_settings(twin, interval="none"), Request(frozenset())).status
         return np.isin(status, (Status.INFINITE, Status.UNDETERMINED)).sum(axis=1) > 0
     if link in ("logit", "probit", "cloglog") and design.strata is None:
@@ -128,102 +126,91 @@ def _has_no_maximum(estimator: Statsmodels, link: str | None, design: Design) ->
     return np.zeros(len(design.n_rows), dtype=np.bool_)
 
 
-def _fit(estimator: Statsmodels, design: Design, batch: Batch, replicate: int) -> Any:
-    rows = batch.rows_of(replicate)
-
-    def with_columns(options: dict[str, Any]) -> dict[str, Any]:
-        named = {
-            name: batch.columns[value]
-            for name, value in options.items()
-            if name in _COLUMNS and isinstance(value, str)
-        }
-        return options | {
-            name: np.broadcast_to(column, batch.shape)[replicate, rows] for name, column in named.items()
-        }
-
-    model_class, build, fit = _arguments(estimator)
-    for name, column in (("offset", design.offset), ("groups", design.strata)):
+def _fit(estimator: Statsmodels, design: Design, batch: Batch, replicate: int) -> tuple[Any, Integers]:
+    """Give the result, and the place of each reported term among its parameters."""
+    name, rows = estimator.class_name, batch.rows_of(replicate)
+    columns = {
+        each: np.broadcast_to(batch.columns[each], batch.shape)[replicate, rows]
+        for each in columns_read(estimator)
+    }
+    build, fit = _arguments(estimator, columns)
+    for option, column in (("offset", design.offset), ("groups", design.strata)):
         if column is not None:
-            build[name] = column[replicate, rows]
-    if "cov_kwds" in fit:
-        fit["cov_kwds"] = with_columns(fit["cov_kwds"])
-    X = design.X[replicate][len(design.terms) - len(_terms(estimator, design.terms)) :, rows].T
-    return model_class(design.y[replicate, rows], X, **with_columns(build)).fit(**fit)
-
-
-def _record(result: Any, level: float, estimates: Estimates, replicate: int) -> None:
-    size = len(estimates.terms)
-
-    def flat(values: Any) -> Any:
-        return np.ravel(values, order="F")[:size]  # a dispersion or variance comes after the terms
-
-    if np.ndim(result.params) == 2 and np.size(result.params) != size:
+            build[option] = column[replicate, rows]
+    # statsmodels adds parameters of its own before or after ours, so ours are found by name.
+    labels = [f"column {design.terms.index(term)}" for term in _fitted_terms(estimator, design.terms)]
+    X = pd.DataFrame(design.X[replicate][len(design.terms) - len(labels) :, rows].T, columns=labels)
+    y, equations = design.y[replicate, rows], design.categories - 1 if name.endswith("mnlogit") else 1
+    if name.endswith("mnlogit") and len(np.unique(y)) < design.categories:
         raise ValueError(
-            "a category of the outcome is absent, so statsmodels' coefficients have other meanings."
+            "a category of the outcome is absent, so the coefficients would have other meanings."
         )
-    lower, upper = np.reshape(result.conf_int(alpha=1 - level), (-1, 2))[:size].T
-    numbers = flat(result.params), flat(result.bse), lower, upper, flat(result.pvalues)
-    covariance = np.asarray(result.cov_params())[:size, :size]
-    converged = getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", True))
-    for name, values in zip(("estimate", "se", "lower", "upper", "p_value"), numbers, strict=True):
-        getattr(estimates, name)[replicate] = np.where(np.isfinite(numbers[0]), values, np.nan)
+    model = _model_class(name)(pd.Series(y, name="y"), X, **build)
+    places = np.array([model.exog_names.index(label) for label in labels])
+    if name.startswith("conditional"):
+        # Their own fit() forgets whether it converged, and the multinomial one starts at random.
+        result = LikelihoodModel.fit(model, np.zeros(equations * len(labels)), **({"method": "bfgs"} | fit))
+        return result, (places * equations + np.arange(equations)[:, None]).ravel()
+    result = model.fit(**fit)
+    return getattr(result, "_results", result), (places + len(labels) * np.arange(equations)[:, None]).ravel()
+
+
+def _record(result: Any, places: Integers, level: float, estimates: Estimates, replicate: int) -> None:
+    estimate, se, p_value = (
+        np.ravel(each, order="F")[places] for each in (result.params, result.bse, result.pvalues)
+    )
+    lower, upper = np.reshape(result.conf_int(alpha=1 - level), (-1, 2))[places].T
+    covariance = np.asarray(result.cov_params())[np.ix_(places, places)]
+    numbers = {"estimate": estimate, "se": se, "lower": lower, "upper": upper, "p_value": p_value}
+    for name, values in numbers.items():
+        getattr(estimates, name)[replicate] = np.where(np.isfinite(estimate), values, np.nan)
     if estimates.covariance is not None:
         estimates.covariance[replicate] = covariance
-    finished = Status.OK if converged else Status.ITERATION_LIMIT
-    estimates.status[replicate] = np.where(np.isfinite(numbers[0]), finished, Status.NOT_CONVERGED)
+    estimates.status[replicate] = np.where(np.isfinite(estimate), Status.OK, Status.NOT_CONVERGED)
 
 
-def _terms(estimator: Statsmodels, terms: tuple[str, ...]) -> tuple[str, ...]:
-    conditional = estimator.class_name.startswith("conditional") or estimator.class_name == "phreg"
-    return tuple(term for term in terms if not (conditional and term == "Intercept"))
+def _has_converged(estimator: Statsmodels, result: Any) -> bool:
+    if most := _MOST_ITERATIONS.get(estimator.class_name):
+        return (getattr(result, "iterations", None) or result.fit_history["iteration"]) < most
+    if estimator.class_name.endswith("gee") and estimator.options.get("maxiter") == 1:
+        return False  # it starts at the fit under independence, and takes that for convergence
+    return getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", True))
 
 
-def _arguments(estimator: Statsmodels) -> tuple[Any, dict[str, Any], dict[str, Any]]:
-    """Give the model's class, with the options for its constructor and those for its `fit`."""
-    model_class = getattr(formulas, estimator.class_name).__self__
-    options = dict(estimator.options)
-    if "family" in options or "link" in options:
-        link = (
-            _member(families.links, families.links.Link, "link", options.pop("link"))()
-            if "link" in options
-            else None
-        )
-        options["family"] = _member(families, families.Family, "family", options.get("family", "gaussian"))(
-            link
-        )
-    if "cov_struct" in options:
-        options["cov_struct"] = _member(
-            cov_struct, cov_struct.CovStruct, "cov_struct", options["cov_struct"]
-        )()
-    building = [*_parameters(model_class.__init__), *["groups"] * _takes_groups(model_class)]
-    fitting = [*_parameters(model_class.fit), *_LOOSE]
-    for name in options.keys() - {*building, *fitting}:
-        raise OptionError(
-            unknown(f"option of {estimator.class_name}", name, [*building, *fitting]), "options"
-        )
-    fit = {"disp": 0} if "disp" in _parameters(model_class.fit) else {}
-    fit |= {name: value for name, value in options.items() if name not in building}
-    return model_class, {name: value for name, value in options.items() if name in building}, fit
+def _fitted_terms(estimator: Statsmodels, terms: tuple[str, ...]) -> tuple[str, ...]:
+    has_intercept = CLASSES[estimator.class_name].has_intercept
+    return tuple(term for term in terms if has_intercept or term != "Intercept")
 
 
-def _member(module: Any, base: type, kind: str, name: Any) -> Any:
-    classes = {
-        key.lower(): value
-        for key, value in sorted(vars(module).items(), reverse=True)  # Logit, not the deprecated logit
-        if isinstance(value, type) and issubclass(value, base) and value is not base
+def _arguments(estimator: Statsmodels, columns: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Give the options for the model's constructor, and those for its `fit`."""
+    model_class, offered = _model_class(estimator.class_name), CLASSES[estimator.class_name].options
+    options = {
+        name: columns[value] if offered[name] == COLUMN else value
+        for name, value in estimator.options.items()
     }
-    if str(name).lower() not in classes:
-        raise OptionError(unknown(kind, name, classes), "options")
-    return classes[str(name).lower()]
+    if "cov_kwds" in options:
+        options["cov_kwds"] = options["cov_kwds"] | {
+            "groups": np.unique(columns[options["cov_kwds"]["groups"]], return_inverse=True)[1]
+        }
+    if "family" in offered:
+        link = _made(families.links, options.pop("link")) if "link" in options else None
+        options["family"] = _made(families, options.get("family", "gaussian"), link)
+    if "cov_struct" in options:
+        options["cov_struct"] = _made(cov_struct, options["cov_struct"])
+    if "disp" in _parameters(model_class.fit):
+        options["disp"] = 0
+    building = {"groups", *_parameters(model_class.__init__)}
+    return {name: options.pop(name) for name in building & options.keys()}, options
 
 
-def _takes_groups(model_class: Any) -> bool:
-    return "groups" in _parameters(model_class.__init__) or model_class.__name__.startswith("Conditional")
+def _made(module: Any, word: str, *arguments: Any) -> Any:
+    return getattr(module, _CLASS_NAMES.get(word, word.capitalize()))(*arguments)
+
+
+def _model_class(name: str) -> Any:
+    return getattr(formulas, name).__self__
 
 
 def _parameters(function: Any) -> list[str]:
-    return [
-        name
-        for name in inspect.signature(function).parameters
-        if name not in ("self", "endog", "exog", "kwargs")
-    ]
+    return list(inspect.signature(function).parameters)

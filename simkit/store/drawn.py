@@ -60,7 +60,7 @@ def drawn_files(folder: Path) -> dict[str, str]:
 
 
 def _unrecorded(folder: Path) -> list[str]:
-    """Without a record, as in the folders of release 0.1.0, know the figures by the report that holds them."""
+    """Without a record, as in a folder of 0.1.0, know the figures by the report that holds them."""
     page = (folder / REPORT).read_bytes() if (folder / REPORT).is_file() else b""
     if b"<footer>Made with simkit " not in page or not page.rstrip().endswith(b"</html>"):
         return []

@@ -225,7 +225,7 @@ def fit_files(folder: Path) -> list[Path]:
 
 
 def read_index(path: Path) -> dict[str, Any] | None:
-    """Read what a file holds; None if that is damaged. One that cannot be read may be sound, so that raises."""
+    """Read what a file holds; None if that is damaged. An unreadable one may be sound, so that raises."""
     try:
         with path.open("rb") as source:
             index = (pa.ipc.open_file(source).schema.metadata or {}).get(b"simkit", b"")

@@ -66,8 +66,9 @@ class Draft:
         manifest = json.loads(json.dumps(manifest))
         manifest["checksum"] = seal(manifest)
         (self.path / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="ascii")
+        (self.path / ORIGIN).write_text(json.dumps(origin), encoding="ascii")
         # The manifest goes first and comes last, so a folder killed in between shows as unfinished.
-        names = [MANIFEST, SUMMARY, REPLICATES, CURRENT]
+        names = [MANIFEST, SUMMARY, REPLICATES, CURRENT, ORIGIN]
         ready = {name: brought_beside(self.path / name, self.folder / name) for name in names}
         home = None
         with gate(self.folder):
@@ -77,10 +78,9 @@ class Draft:
             for name in names:
                 if (self.folder / name).exists():
                     (self.folder / name).move(self.path / f"old-{PurePath(name).name}")
-            write_whole(self.folder / ORIGIN, json.dumps(origin).encode(), self.path)
             for name in reversed(names):
                 ready[name].rename(self.folder / name)
-        return home and compare_with_current(home, self.keys, origin)
+        return compare_with_current(home, self.keys, origin) if home else None
 
     def _add(self, name: str, content: bytes) -> None:
         (self.path / name).write_bytes(content)
@@ -123,7 +123,7 @@ def damaged_tables(folder: Path) -> list[Path]:
 
 
 def strays(folder: Path) -> list[Path]:
-    """List what simkit did not put in the folders that it replaces whole. Readers would take it for more rows."""
+    """List what simkit did not put in the folders that it replaces whole."""
     listed = (read_manifest(folder) or {}).get("files")
     if not listed:
         return [path for path in entries(folder / REPLICATES) if not _PART.fullmatch(path.name)]

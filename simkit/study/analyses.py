@@ -3,15 +3,18 @@
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 from simkit.errors import OptionError, SimkitError, unknown
-from simkit.language.expressions import parse
+from simkit.language.expressions import Expression, parse
 from simkit.language.formulas import Formula, parse_formula
+from simkit.language.tree import Call, Name
 from simkit.models.registry import MODELS, make_settings
 from simkit.study.resolved import Estimand, GivenTruth, Method, Statsmodels
 from simkit.study.schema import EstimandEntry, MethodEntry, StudyFile, is_function
 from simkit.study.scope import Scope
+from simkit.study.statsmodels_options import checked_options, class_named, link_of
 
 Blocks = Mapping[str, tuple[str, ...]]
 
@@ -23,22 +26,6 @@ SCALES = frozendict(
         "probit": "probit",
         "cloglog": "cloglog",
     }
-)
-# statsmodels' formula models, with their links. Those of glm and gee depend on their options.
-STATSMODELS_LINKS: frozendict[str, str | None] = frozendict(
-    {
-        **dict.fromkeys(("logit", "conditional_logit"), "logit"),
-        **dict.fromkeys(("poisson", "negativebinomial", "conditional_poisson"), "log"),
-        **dict.fromkeys(("ols", "wls", "gls", "glsar", "rlm", "quantreg", "mixedlm"), "identity"),
-        **dict.fromkeys(
-            ("glm", "gee", "glmgam", "phreg", "ordinal_gee", "nominal_gee", "conditional_mnlogit")
-        ),
-        "probit": "probit",
-        "mnlogit": "multinomial_logit",
-    }
-)
-_FAMILY_LINKS = frozendict(
-    {"binomial": "logit", "poisson": "log", "negativebinomial": "log", "gaussian": "identity"}
 )
 _MODEL_OPTIONS = ("interval", "test", "covariance", "algorithm", "m", "resolution")
 _ESTIMAND_KEYS = frozendict(
@@ -113,6 +100,8 @@ def _method(label: str, entry: MethodEntry, study: StudyFile, scope: Scope, bloc
             drop_if = parse(entry.drop_if).bind(scope.factors)
     model = entry.model if is_function(entry.model) else _model(entry, scope)
     estimator, scale, link = (_built_in if model in MODELS else _external)(model, entry, level, scope)
+    if isinstance(estimator, Statsmodels) and "exposure" in estimator.options:
+        formula, estimator = _exposure_as_offset(formula, estimator, link)
     place = scope.source.where("methods", label)
     return Method(label, model, estimator, formula, scale, link, level, entry.fallback, drop_if, place)
 
@@ -148,26 +137,26 @@ def _external(model: str, entry: MethodEntry, level: float, scope: Scope) -> tup
                 f"a function takes no `class`, and states its `scale`, such as {', '.join(links)}."
             )
         return scope.function(model, entry.options), entry.scale, links.get(entry.scale)
-    spellings = {name.replace("_", ""): name for name in STATSMODELS_LINKS}
-    known = spellings.get((entry.class_name or "").lower().replace("_", ""))
-    if known is None:
-        raise OptionError(unknown("statsmodels class", entry.class_name or "", STATSMODELS_LINKS), "class")
-    options = scope.option(entry.options)
-    link: str | None = STATSMODELS_LINKS[known]
-    if known in ("glm", "gee"):
-        default = _FAMILY_LINKS.get(str(options.get("family", "gaussian")).lower())
-        link = str(options.get("link", default)).lower()
-    scale = "log_odds" if known == "mnlogit" else SCALES.get(link or "")
+    class_name = class_named(entry.class_name or "")
+    options = checked_options(class_name, scope.option(entry.options))
+    link = link_of(class_name, options)
+    scale = SCALES.get(str(link).rpartition("_")[2])  # that of cumulative_logit is logit's
     if scale and entry.scale not in (None, scale):
         raise OptionError(f"this model is on the scale {scale}.", "scale")
-    scale = scale or entry.scale
-    if not scale:
+    if not (scale := scale or entry.scale):
         raise SimkitError(f"state the `scale` of its coefficients, such as {', '.join(links)}.")
-    return (
-        Statsmodels(known, options),
-        scale,
-        link if link in (*SCALES, "multinomial_logit") else links.get(scale),
-    )
+    return Statsmodels(class_name, options), scale, link
+
+
+def _exposure_as_offset(
+    formula: Formula, estimator: Statsmodels, link: str | None
+) -> tuple[Formula, Statsmodels]:
+    """Put statsmodels' `exposure` in the formula, where truths and predictions can see it."""
+    if link != "log":
+        raise OptionError("`exposure` needs the log link.", "options")
+    options = dict(estimator.options)
+    offset = Expression(Call("log", (Name(name := options.pop("exposure")),)), f"log({name})")
+    return replace(formula, offsets=(*formula.offsets, offset)), replace(estimator, options=options)
 
 
 def resolve_estimands(study: StudyFile, scope: Scope) -> tuple[Estimand, ...] | None:
@@ -199,7 +188,7 @@ def _estimand(label: str, entry: EstimandEntry, scope: Scope) -> Estimand:
         raise SimkitError("a contrast needs `of`, the exposure.")
     if kind == "test" and name == "joint" and not entry.terms:
         raise SimkitError("a joint test needs its `terms`.")
-    values: Any = (0.0, 1.0)
+    values: Any = ()
     with scope.source.at("estimands", label, "values"):
         if entry.values is not None:
             items = entry.values if isinstance(entry.values, list) else [entry.values]
@@ -207,8 +196,8 @@ def _estimand(label: str, entry: EstimandEntry, scope: Scope) -> Estimand:
                 value if isinstance(value := scope.option(item), str) else scope.number(item)
                 for item in items
             )
-        if len(values) != 2 or values[0] == values[1]:
-            raise SimkitError("it needs two different values: the reference, then the exposed.")
+            if len(values) != 2 or values[0] == values[1]:
+                raise SimkitError("it needs two different values: the reference, then the exposed.")
     with scope.source.at("estimands", label, "groups"):
         groups = 10 if entry.groups is None else scope.count(entry.groups, least=3)
     with scope.source.at("estimands", label, "truth"):

@@ -48,7 +48,7 @@ class Estimand:
     kind: Literal["term", "contrast", "metric", "test"]
     name: str  # the term, or which contrast, metric or test
     of: str = ""  # a contrast's exposure
-    values: tuple[float, float] = (0.0, 1.0)  # its reference and exposed values
+    values: tuple[Any, ...] = ()  # its reference and exposed values; none until they are given or chosen
     terms: tuple[str, ...] = ()  # of a joint test
     groups: int = 10  # of the Hosmer-Lemeshow test
     truth: GivenTruth | Mapping[str, GivenTruth] | None = None  # as given, perhaps by scale

@@ -115,7 +115,8 @@ def _beside(source: Source, file: str, name: str) -> Module | None:
     """Read a module from the folder of a study's Python file, which makes it one of the study's files."""
     stem = PurePath(file).parent.joinpath(*name.split("."))
     for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
-        if source.has_file(path.as_posix()):
+        # A file named after the package that it uses means that package.
+        if source.has_file(path.as_posix()) and not (path == PurePath(file) and is_importable(name)):
             return Module(name, str(source.folder.absolute() / path), source.file(path.as_posix()))
     if source.sealed:
         holds_modules = any(PurePath(other).is_relative_to(stem) for other in source.files)

@@ -111,8 +111,7 @@ def test_fits_of_other_numerical_code_stay_readable_and_are_not_mixed_in(tmp_pat
         run(study(), out)
     old = simkit.load(out)
     assert len(old.replicates) == 240
-    with pytest.raises(simkit.SimkitError, match="other numerical code"):
-        old.dataset(1, n=15)
+    assert old.dataset(1, n=15).equals(run(study()).dataset(1, n=15))
     before = set((out / "simkit_store/fits").iterdir())
     assert run(study(), out).reused == 0
     assert before < set((out / "simkit_store/fits").iterdir())

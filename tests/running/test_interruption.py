@@ -130,7 +130,7 @@ def test_a_stop_between_any_two_renames_never_shows_a_mixture(tmp_path, monkeypa
             unfinished += "unfinished run" in str(error)
         assert run(study(seed=8), out).computed == 0
         assert tables(out) == edited
-    assert unfinished == moment - 1 > 3
+    assert unfinished == moment > 3
 
 
 @pytest.mark.parametrize("harm", ["truncated", "emptied", "bit flipped"])
@@ -138,6 +138,8 @@ def test_any_damaged_file_is_named_and_made_again(tmp_path, capsys, harm):
     path, first, rng = write_own_study(tmp_path, replicates=4), tmp_path / "first", random.Random(2)
     expected = run(path, first)
     for number, (name, content) in enumerate(everything(first).items()):
+        if name.endswith("origin.json"):  # without it, `simkit clean` is only more careful
+            continue
         out, place = shutil.copytree(first, tmp_path / str(number)), rng.randrange(len(content))
         flipped = content[:place] + bytes([content[place] ^ 4]) + content[place + 1 :]
         (out / name).write_bytes({"truncated": content[:-9], "emptied": b"", "bit flipped": flipped}[harm])

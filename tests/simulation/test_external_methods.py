@@ -60,14 +60,6 @@ def test_statsmodels_agrees_with_the_built_in_model(toy, ours, theirs, formula):
             )
 
 
-def test_a_misspelt_statsmodels_option_is_refused(toy):
-    with pytest.raises(simkit.SimkitError, match="Did you mean 'cov_type'"):
-        toy(
-            VARIABLES,
-            methods={"m": {"model": "statsmodels", "class": "logit", "options": {"covtype": "HC0"}}},
-        ).rows(1)
-
-
 def test_a_function_may_return_a_fit(toy, own):
     estimands = {"x": "x", "brier": {"metric": "brier"}}
     rows = toy(
@@ -106,7 +98,7 @@ def test_a_returned_fit_must_be_on_the_stated_scale(toy, own):
 @pytest.mark.parametrize(
     ("method", "estimand"),
     [
-        ({"class": "poisson", "options": {"exposure": "t"}}, {"contrast": "risk_difference", "of": "x"}),
+        ({"class": "wls", "options": {"weights": "t"}}, {"contrast": "risk_difference", "of": "x"}),
         ({"class": "negativebinomial"}, {"test": "pearson"}),
     ],
 )

@@ -190,7 +190,7 @@ def test_a_function_that_looks_across_rows_has_the_right_population(toy, tmp_pat
 
 
 def test_a_generating_level_must_occur(toy):
-    with pytest.raises(SimkitError, match="Did you mean 'drug'"):
+    with pytest.raises(SimkitError, match="has the label 'drug'"):
         toy({"x": ["drug", "control"], "y": {"coefficients": {"x[T.Drug]": 1}}}).truths()
 
 

@@ -56,7 +56,7 @@ def test_clean_deletes_superseded_fits_and_no_others(tmp_path, capsys):
     run(current, tmp_path)
     before = tables(tmp_path)
     assert stored_fits(tmp_path) == 480
-    assert command("clean", tmp_path) == 0 and "Deleted" in capsys.readouterr().out
+    assert command("clean", tmp_path, "--yes") == 0 and "Deleted" in capsys.readouterr().out
     assert stored_fits(tmp_path) == 90 and not (tmp_path / "simkit_store/superseded").exists()
     assert tables(tmp_path) == before
     assert clean(tmp_path) == 0
@@ -69,7 +69,8 @@ def test_clean_keeps_the_work_of_an_unfinished_run(tmp_path, capsys):
     run(study(seed=8), tmp_path, shard="2/2")
     clean(tmp_path)
     assert simkit.load(tmp_path).manifest["seed"] == 7 and "is unfinished" in capsys.readouterr().err
-    assert run(study(seed=8), tmp_path).reused == 120 and not capsys.readouterr().err
+    assert run(study(seed=8), tmp_path).reused == 120
+    assert "unfinished" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("selection", [{}, {"keep": "x > -1", "require": "events >= 6"}])

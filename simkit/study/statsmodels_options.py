@@ -1,0 +1,143 @@
+"""The classes and options of statsmodels that a study may use.
+
+statsmodels takes many an option and ignores it. So this lists only those that a test compares with a direct
+call, and shows to have an effect.
+"""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+from simkit.errors import OptionError, unknown
+
+# What an option's value may be: one of some words, or else one of these.
+COLUMN, NUMBER, NUMBERS, FLAG = "a variable's name", "a number", "a list of numbers", "true or false"
+type Values = str | tuple[str, ...] | Mapping[str, str]
+type Options = frozendict[str, Any]  # of Values
+
+
+class Offered(NamedTuple):
+    link: str | None  # None where the options or the method's `scale` say
+    options: Mapping[str, Values]
+    has_intercept: bool = True
+
+
+_CLUSTERS: Options = frozendict(
+    cov_kwds=frozendict(groups=COLUMN, use_correction=FLAG, df_correction=FLAG), use_t=FLAG
+)
+# Outside least squares, statsmodels gives HC0 under the names HC1 to HC3.
+_SANDWICH: Options = _CLUSTERS | frozendict(cov_type=("nonrobust", "HC0", "cluster"))
+_LEAST_SQUARES: Options = _CLUSTERS | frozendict(
+    cov_type=("nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster")
+)
+_SEARCH: Options = frozendict(method=("newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell"), maxiter=NUMBER)
+_LIKELIHOOD: Options = _SEARCH | _SANDWICH | frozendict(tol=NUMBER, gtol=NUMBER, start_params=NUMBERS)
+_CONDITIONAL: Options = _SEARCH | frozendict(groups=COLUMN)
+_FAMILY: Options = frozendict(
+    family=("gaussian", "binomial", "poisson", "negativebinomial", "gamma"),
+    link=("logit", "probit", "cloglog", "log", "identity"),
+    exposure=COLUMN,
+    maxiter=NUMBER,
+    start_params=NUMBERS,
+)
+_GLM: Options = frozendict(
+    method=("IRLS", "newton", "bfgs"),
+    tol=NUMBER,
+    scale=("X2", "dev"),
+    freq_weights=COLUMN,
+    var_weights=COLUMN,
+)
+_GEE: Options = frozendict(
+    groups=COLUMN, maxiter=NUMBER, ctol=NUMBER, cov_type=("robust", "naive", "bias_reduced")
+)
+_CORRELATION: Options = frozendict(cov_struct=("independence", "exchangeable", "autoregressive"), time=COLUMN)
+
+CLASSES: frozendict[str, Offered] = frozendict(
+    logit=Offered("logit", _LIKELIHOOD),
+    probit=Offered("probit", _LIKELIHOOD),
+    mnlogit=Offered("multinomial_logit", _LIKELIHOOD),
+    poisson=Offered("log", _LIKELIHOOD | frozendict(exposure=COLUMN)),
+    negativebinomial=Offered(
+        "log", _LIKELIHOOD | frozendict(exposure=COLUMN, loglike_method=("nb2", "nb1", "geometric"))
+    ),
+    conditional_logit=Offered("logit", _CONDITIONAL, has_intercept=False),
+    conditional_poisson=Offered("log", _CONDITIONAL, has_intercept=False),
+    conditional_mnlogit=Offered("multinomial_logit", _CONDITIONAL, has_intercept=False),
+    ols=Offered("identity", _LEAST_SQUARES),
+    wls=Offered("identity", _LEAST_SQUARES | frozendict(weights=COLUMN)),
+    rlm=Offered("identity", frozendict(cov=("H1", "H2", "H3"))),
+    quantreg=Offered("identity", frozendict(q=NUMBER, vcov=("robust", "iid"))),
+    mixedlm=Offered("identity", frozendict(groups=COLUMN, reml=FLAG)),
+    glm=Offered(None, _FAMILY | _SANDWICH | _GLM),
+    gee=Offered(None, _FAMILY | _GEE | _CORRELATION | frozendict(weights=COLUMN)),
+    ordinal_gee=Offered("cumulative_logit", _GEE, has_intercept=False),
+    phreg=Offered(
+        None, frozendict(status=COLUMN, entry=COLUMN, ties=("breslow", "efron")), has_intercept=False
+    ),
+)
+
+_FAMILY_LINKS = frozendict(binomial="logit", poisson="log", negativebinomial="log", gaussian="identity")
+_DEFAULT_METHODS = frozendict(negativebinomial="bfgs", glm="IRLS")
+_TOLERANCES = frozendict(tol=("newton", "IRLS"), gtol=("bfgs",))  # the searches that read each
+
+
+def class_named(name: str) -> str:
+    spellings = {known.replace("_", ""): known for known in CLASSES}
+    if (found := spellings.get(name.lower().replace("_", ""))) is None:
+        raise OptionError(
+            f"simkit offers no statsmodels class {name!r}. Choose from: {', '.join(CLASSES)}; or call "
+            "statsmodels in a function of your own.",
+            "class",
+        )
+    return found
+
+
+def checked_options(class_name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the options with each word in one spelling, and refuse any that statsmodels would not honour."""
+    # statsmodels never prints here, so `disp` is always honoured.
+    options = _checked(class_name, CLASSES[class_name].options, {k: given[k] for k in given if k != "disp"})
+    method = options.get("method", _DEFAULT_METHODS.get(class_name, "newton"))
+    for name, methods in _TOLERANCES.items():
+        if name in options and method not in methods:
+            raise OptionError(f"the method {method!r} of {class_name} ignores `{name}`.", "options")
+    if (options.get("cov_type") == "cluster") != ("groups" in options.get("cov_kwds", {})):
+        raise OptionError("`cov_type: cluster` and `cov_kwds: {groups: ...}` go together.", "options")
+    if (
+        class_name == "negativebinomial"
+        and options.get("use_t")
+        and options.get("cov_type", "nonrobust") == "nonrobust"
+    ):
+        raise OptionError("negativebinomial ignores `use_t`, except with a robust `cov_type`.", "options")
+    if "time" in options and options.get("cov_struct") != "autoregressive":
+        del options["time"]  # no other working correlation depends on it
+    return options
+
+
+def link_of(class_name: str, options: Mapping[str, Any]) -> str | None:
+    if "family" not in CLASSES[class_name].options:
+        return CLASSES[class_name].link
+    return options.get("link", _FAMILY_LINKS.get(options.get("family", "gaussian")))
+
+
+def _checked(owner: str, offered: Mapping[str, Values], given: Mapping[str, Any]) -> dict[str, Any]:
+    for name in sorted(given.keys() - offered.keys()):
+        cause = unknown(f"option of {owner}", name, offered)
+        raise OptionError(f"{cause} For any other, call statsmodels in a function of your own.", "options")
+    return {name: _value(owner, name, offered[name], value) for name, value in given.items()}
+
+
+def _value(owner: str, name: str, values: Values, given: Any) -> Any:
+    if isinstance(values, tuple):
+        if word := {each.lower(): each for each in values}.get(str(given).lower()):
+            return word
+        wanted = f"one of {', '.join(values)}"
+    elif isinstance(values, str):
+        kind = {COLUMN: str, NUMBER: Real, NUMBERS: list, FLAG: bool}[values]
+        if isinstance(given, kind):
+            return given
+        wanted = values
+    elif isinstance(given, Mapping):
+        return _checked(name, values, given)
+    else:
+        wanted = f"a mapping of {', '.join(values)}"
+    raise OptionError(f"`{name}` of {owner} must be {wanted}, not {given!r}.", "options")
