@@ -29,10 +29,15 @@ class Imports(NamedTuple):
 
     modules: tuple[Module, ...] = ()  # the user's own, which travel with the function
     packages: tuple[tuple[str, str], ...] = ()  # any other, with what identifies its contents
+    files: tuple[tuple[str, str], ...] = ()  # that the code names, with their hashes
 
     @property
     def definition(self) -> object:
-        return [(each.name, _without_comments(each.source)) for each in self.modules], self.packages
+        return (
+            [(each.name, _without_comments(each.source)) for each in self.modules],
+            self.packages,
+            self.files,
+        )
 
 
 def find_imports(code: ast.AST, beside: Callable[[str], Module | None]) -> Imports:

@@ -35,12 +35,8 @@ def term_rule(process: Process, target: Target) -> Rule:
     if column not in target.analysis.layout.terms and target.terms[0] not in target.analysis.terms:
         raise must_say(target, f"{column} is no term of the regression that made the outcome")
     if _averages_over_groups(model, target):
-        rule = _population_averaged(model, target)
-    elif model.has_generating_link:
-        rule = _generating(model, target)
-    else:
-        rule = _on_another_link(model, target)
-    return lambda: replace(rule(), left_out=model.left_out_text)
+        return _population_averaged(model, target)
+    return _generating(model, target) if model.has_generating_link else _on_another_link(model, target)
 
 
 def coefficient_as_limit(process: Process, target: Target) -> float:

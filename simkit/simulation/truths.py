@@ -10,6 +10,7 @@ from simkit.estimands.rows import Truth
 from simkit.simulation import limits
 from simkit.simulation.contrast_truths import contrast_rule, converges_to_truth
 from simkit.simulation.plan import Pair, Target, targets
+from simkit.simulation.specification import specification_of
 from simkit.simulation.term_truths import Rule, coefficient_as_limit, term_rule
 from simkit.study.analyses import SCALES
 from simkit.study.process import Process, Regression
@@ -23,8 +24,7 @@ def truths(scenario: Scenario, pairs: Iterable[Pair]) -> dict[Pair, Truth]:
         for pair in pairs:
             target = targets(scenario)[pair]
             with placed(target.estimand.place):
-                truth = _rule(scenario, pair)()
-                found[pair] = replace(truth, limit=_limit(scenario.process, target, truth))
+                found[pair] = _described(_rule(scenario, pair)(), scenario.process, target)
     return found
 
 
@@ -72,6 +72,17 @@ def _rule(scenario: Scenario, pair: Pair) -> Rule:
     if given == "limit":
         return limits.own_limit_rule(process, target)
     return term_rule(process, target) if kind == "term" else contrast_rule(process, target)
+
+
+def _described(truth: Truth, process: Process, target: Target) -> Truth:
+    """Add the limit and what is left out. A study that states its truth is never refused over these."""
+    try:
+        model = specification_of(process, target.analysis) if target.estimand.kind == "term" else None
+        return replace(
+            truth, limit=_limit(process, target, truth), left_out=model.left_out_text if model else ""
+        )
+    except SimkitError:
+        return truth
 
 
 def _limit(process: Process, target: Target, truth: Truth) -> float:

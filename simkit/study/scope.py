@@ -1,19 +1,15 @@
 """Work out a study's numbers and words from one scenario's factors."""
 
-import ast
 import math
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from pathlib import PurePath
 from typing import Any
 
 from simkit.errors import SimkitError, unknown
 from simkit.language.expressions import Expression, parse
 from simkit.language.tree import Call, Node, denoise
-from simkit.language.user_code import REFERENCE, UserFunction, code_used
-from simkit.language.user_imports import Imports, Module, find_imports, is_importable
+from simkit.language.user_code import UserFunction
+from simkit.study.functions import resolve_function
 from simkit.study.labels import is_band, refuse_if_dated
 from simkit.study.source import Source
 
@@ -92,40 +88,7 @@ class Scope:
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
     def function(self, reference: str, options: Mapping[str, Any]) -> UserFunction:
-        named = REFERENCE.fullmatch(reference)
-        if not named:
-            raise SimkitError(f"{reference!r} names no function. Write path/to/file.py:function.")
-        file, name = named["file"], named["function"]
-        content = self.source.file(file)
-        return UserFunction(file, name, content, self.option(options), _imports(self.source, file, name))
-
-
-@lru_cache(maxsize=64)
-def _imports(source: Source, file: str, name: str) -> Imports:
-    code = code_used(file, name, source.file(file))
-    found = find_imports(ast.parse(code), partial(_beside, source, file))
-    if "sys.path" in code and "missing" in dict(found.packages).values():
-        # The file says where its imports are, so they can be found only once it has run.
-        with suppress(SimkitError), UserFunction(file, name, source.file(file), {}, found).loaded():
-            return find_imports(ast.parse(code), partial(_beside, source, file))
-    return found
-
-
-def _beside(source: Source, file: str, name: str) -> Module | None:
-    """Read a module from the folder of a study's Python file, which makes it one of the study's files."""
-    stem = PurePath(file).parent.joinpath(*name.split("."))
-    for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
-        # A file named after the package that it uses means that package.
-        if source.has_file(path.as_posix()) and not (path == PurePath(file) and is_importable(name)):
-            return Module(name, str(source.folder.absolute() / path), source.file(path.as_posix()))
-    if source.sealed:
-        holds_modules = any(PurePath(other).is_relative_to(stem) for other in source.files)
-    else:
-        holds_modules = any((source.folder / stem).glob("*.py"))
-    # As in Python, a folder with no __init__.py gives way to any other package of its name.
-    if holds_modules and ("." in name or not is_importable(name)):
-        return Module(name, str(source.folder.absolute() / stem / "__init__.py"), b"")
-    return None
+        return resolve_function(self.source, reference, self.option(options))
 
 
 def finite(value: Node, given: Any) -> float:

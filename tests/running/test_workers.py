@@ -3,7 +3,9 @@
 import gc
 import os
 import socket
+import subprocess
 import sys
+import time
 import weakref
 
 import pytest
@@ -14,7 +16,7 @@ from simkit.errors import RunFailed, SimkitError
 from simkit.running import cluster, filling, tasks, workers
 from simkit.running.needs import need_of
 from simkit.study.reading import read_study
-from tests.running.studies import ROOT, clean_tables, run, study, tables, write_own_study, write_study
+from tests.running.studies import ROOT, clean_tables, run, script, study, tables, write_own_study, write_study
 
 
 def test_two_workers_give_the_bits_of_one(tmp_path, monkeypatch):
@@ -121,3 +123,17 @@ def test_a_scheduler_that_does_not_answer_is_bad_input(tmp_path, monkeypatch):
         with pytest.raises(SimkitError, match="cannot reach a Dask scheduler"):
             run(study(), tmp_path / "out", scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_lost_scheduler_is_one_plain_message(tmp_path):
+    path = write_own_study(tmp_path, replicates=5000)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50, "processes": False}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, protocol="tcp://", **options) as local:
+        arguments = ["run", path, "--out", tmp_path / "out", "--scheduler", local.scheduler_address]
+        code = "from simkit.running import cluster\ncluster.CONNECT_SECONDS = 2" + script(*arguments)
+        client = subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stderr=subprocess.PIPE, text=True)
+        while client.poll() is None and len(list((tmp_path / "out").glob("*/fits/*.arrow"))) < 3:
+            time.sleep(0.05)
+    errors = client.communicate(timeout=60)[1]
+    assert client.returncode == 1 and "the Dask cluster failed" in errors and "Traceback" not in errors

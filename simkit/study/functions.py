@@ -1,0 +1,64 @@
+"""Resolve `file.py:function`, with the modules and files that it rests on."""
+
+import ast
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from hashlib import file_digest
+from pathlib import Path, PurePath
+from typing import Any
+
+from simkit.errors import SimkitError
+from simkit.language.user_code import REFERENCE, UserFunction, code_used
+from simkit.language.user_imports import Imports, Module, find_imports, is_importable
+from simkit.study.source import Source
+
+
+def resolve_function(source: Source, reference: str, options: Mapping[str, Any]) -> UserFunction:
+    named = REFERENCE.fullmatch(reference)
+    if not named:
+        raise SimkitError(f"{reference!r} names no function. Write path/to/file.py:function.")
+    file, name = named["file"], named["function"]
+    content = source.file(file)
+    files = _files_named(source, file, code_used(file, name, content) + repr(options))
+    return UserFunction(file, name, content, options, _imports(source, file, name)._replace(files=files))
+
+
+@lru_cache(maxsize=64)
+def _imports(source: Source, file: str, name: str) -> Imports:
+    code = code_used(file, name, source.file(file))
+    found = find_imports(ast.parse(code), partial(_beside, source, file))
+    if "sys.path" in code and "missing" in dict(found.packages).values():
+        # The file says where its imports are, so they can be found only once it has run.
+        with suppress(SimkitError), UserFunction(file, name, source.file(file), {}, found).loaded():
+            return find_imports(ast.parse(code), partial(_beside, source, file))
+    return found
+
+
+@lru_cache(maxsize=256)
+def _files_named(source: Source, file: str, code: str) -> tuple[tuple[str, str], ...]:
+    """Hash the files whose names stand in a function's code or options, since it will be reading them."""
+    found = []
+    for name in sorted(set(re.findall(r"""['"]([^'"\n]{1,200}\.\w{1,8})['"]""", code))):
+        for folder in (Path(), (source.folder / file).parent):
+            with suppress(OSError, ValueError), (folder / name).open("rb") as opened:
+                found.append((name, file_digest(opened, "sha256").hexdigest()))
+    return tuple(dict.fromkeys(found))
+
+
+def _beside(source: Source, file: str, name: str) -> Module | None:
+    """Read a module from the folder of a study's Python file, which makes it one of the study's files."""
+    stem = PurePath(file).parent.joinpath(*name.split("."))
+    for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
+        # A file named after the package that it uses means that package.
+        if source.has_file(path.as_posix()) and not (path == PurePath(file) and is_importable(name)):
+            return Module(name, str(source.folder.absolute() / path), source.file(path.as_posix()))
+    if source.sealed:
+        holds_modules = any(PurePath(other).is_relative_to(stem) for other in source.files)
+    else:
+        holds_modules = any((source.folder / stem).glob("*.py"))
+    # As in Python, a folder with no __init__.py gives way to any other package of its name.
+    if holds_modules and ("." in name or not is_importable(name)):
+        return Module(name, str(source.folder.absolute() / stem / "__init__.py"), b"")
+    return None
