@@ -2,8 +2,8 @@
 
 By the Cauchy-Binet formula the squared penalised likelihood is a sum of log-concave parts, one for each set
 of p rows, in which those rows have a risk near a half. Another maximum is a place where other rows play
-that part. So the search pulls rows in to a half, pushes influential rows out, and repeats from every
-maximum that it finds.
+that part. So the search pulls rows in to a half, pushes influential rows out, tries other sets of p rows
+(see `firth_vertices`), and repeats from every maximum that it finds.
 """
 
 import math
@@ -15,6 +15,7 @@ import numpy as np
 from simkit.models.algebra import combine, copy, dot, maximum
 from simkit.models.basis import Basis
 from simkit.models.contract import Floats, Integers
+from simkit.models.firth_vertices import Effort, vertices
 from simkit.models.jeffreys import (
     PENALISED,
     RESIDUAL,
@@ -39,6 +40,7 @@ from simkit.models.lanes import (
     store,
     total,
 )
+from simkit.models.likelihoods import LOGISTIC
 from simkit.models.newton import Maxima, Sample, Work, maximise, sample_of
 from simkit.models.profile import hold
 
@@ -46,7 +48,7 @@ _SCALINGS = (0.0, 2.0, 4.0)  # of the coefficients: separated data can have maxi
 _INWARD, _OUTWARD = 2, 4  # rows moved, one at a time; at least as many go out as there are columns
 _SHORTEST_PUSH, _LONGEST_PUSH, _WELL_PREDICTED = 6.0, 100.0, 3.0  # in log odds
 _SCATTER = 4  # random starts for each column beyond the second, where the doubt is above _RUGGED
-_LATER_SCATTER = 1  # the same, from each further maximum
+_FOR_THE_ESTIMATE, _FOR_A_LIMIT, _LATER = Effort(1000, 20, 6.0), Effort(200, 8, 4.0), Effort(50, 3, 4.0)
 _RUGGED = 2.5
 _DEPTH, _BREADTH, _ROUNDS = 2.0, 4, 6  # go on from this many new maxima, this near the highest, this often
 # Rows of `Work.rows`, once their first use is over.
@@ -80,13 +82,11 @@ def search(
     Give the job of each, and the maxima, sorted by job and then from the highest down. They include `first`.
     """
     job, found = np.arange(len(which)), first._replace(value=np.where(first.converged, first.value, -np.inf))
-    fresh, moved = job, _INWARD + max(_OUTWARD, first.beta.shape[1])
+    fresh = job
     for stage in range(_ROUNDS):
         parent = job[fresh]
         held = None if direction is None else direction[parent]
-        scatter = _scatter(stage, first.beta.shape[1])
-        doubts, _, _, starts = _survey(basis, which[parent], found.beta[fresh], held, scatter, moved)
-        starts[doubts < _RUGGED, len(_SCALINGS) : len(scatter)] = np.nan
+        starts = _starts(basis, which[parent], found.take(fresh), held, is_first=stage == 0)
         origin, start = np.nonzero(~np.isnan(starts[:, :, 0]))
         child, starts = parent[origin], starts[origin, start]
         if direction is None or at is None:
@@ -97,6 +97,20 @@ def search(
         if not len(fresh):
             break
     return job, found
+
+
+def _starts(basis: Basis, which: Integers, known: Maxima, held: Floats | None, is_first: bool) -> Floats:
+    """Give the points (J, any, K) to climb from around each maximum, with NaN for those not worth it."""
+    K = known.beta.shape[1]
+    scatter = _scatter(K) if is_first else np.empty((0, K + 1))
+    doubts, _, _, starts = _survey(basis, which, known.beta, held, scatter, _INWARD + max(_OUTWARD, K))
+    starts[doubts < _RUGGED, len(_SCALINGS) : len(scatter)] = np.nan
+    origin, effort = known.beta, _FOR_A_LIMIT if is_first else _LATER
+    if is_first and held is None:
+        # Maximum likelihood moves out along the separating directions, to where every margin is wide.
+        origin, effort = maximise(LOGISTIC, basis, which, known.beta).beta, _FOR_THE_ESTIMATE
+    direction = np.zeros_like(origin) if held is None else held
+    return np.concatenate([starts, vertices(basis, which, origin, known, direction, effort)], axis=1)
 
 
 def _merge(job: Integers, old: Maxima, child: Integers, new: Maxima) -> tuple[Integers, Maxima, Integers]:
@@ -116,12 +130,9 @@ def _merge(job: Integers, old: Maxima, child: Integers, new: Maxima) -> tuple[In
 
 
 @cache
-def _scatter(stage: int, K: int) -> Floats:
+def _scatter(K: int) -> Floats:
     """Give each start as a multiple of beta and K steps in standard errors. All data get the same ones."""
-    count, rng = (
-        (_LATER_SCATTER if stage else _SCATTER) * min(max(K - 2, 0), 10),
-        np.random.default_rng(stage),
-    )
+    count, rng = _SCATTER * min(max(K - 2, 0), 10), np.random.default_rng(0)
     multiples = np.concatenate([_SCALINGS, rng.uniform(0, 3, count) ** 1.5])
     steps = rng.uniform(0.3, 2.5, (count, 1)) * rng.standard_normal((count, K))
     return np.column_stack([multiples, np.concatenate([np.zeros((len(_SCALINGS), K)), steps])])

@@ -1,6 +1,9 @@
 """Firth's global maximum and outermost limits, against NumPy's arithmetic and SciPy's optimiser."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
@@ -15,8 +18,9 @@ from simkit.models.newton import EXACT, maximise, sample_of
 from simkit.models.profile import hold
 from simkit.models.registry import fit_model, make_settings
 from simkit.models.separation import logistic_start
+from tests.models.multistart import shortfalls
 from tests.models.samples import design_of
-from tests.models.sparse import replicate, sparse_design
+from tests.models.sparse import long_tailed_design, replicate, sparse_design
 
 FIRTH = make_settings("firth")
 SLOPE = Request(frozenset({"x1"}))
@@ -209,3 +213,24 @@ def test_separated_data_have_branches_at_the_far_end_of_a_long_edge(seed, shape,
     starts = abs(inside) * rng.normal(size=(60, X.shape[1]))
     assert 2 * (penalised(X, y, found.estimate[0]) - highest(X, y, starts, inside)) < chi2.ppf(0.95, 1)
     assert found.lower[0, 1] < inside < found.upper[0, 1]
+
+
+def test_a_limit_reaches_a_far_point_on_the_cut_off():
+    table = pd.read_csv(Path(__file__).parents[1] / "faults/firth_short_limit.csv")
+    design = design_of(table.pop("y").to_numpy(float), *table.to_numpy().T)
+    found, (X, y) = fit_model(design, FIRTH), replicate(design, 0)
+    point = np.array([9.95151, -14.21785, 4.86165, -40.93302, 27.91431, -4.97989, 4.52148])
+    drop = 2 * (value_and_score(X, y, found.estimate[0])[0] - value_and_score(X, y, point)[0])
+    assert drop == pytest.approx(chi2.ppf(0.95, 1), abs=1e-3)
+    assert ((found.lower[0] <= point + 1e-4) & (point <= found.upper[0])).all()
+
+
+@pytest.mark.parametrize(
+    ("seed", "covariates", "r"), [(3, 6, 161), (5, 6, 45), (17, 5, 31), (23, 4, 126), (23, 6, 128)]
+)
+def test_long_tailed_data_have_maxima_far_along_a_separating_direction(seed, covariates, r):
+    X, y = replicate(long_tailed_design(seed, 200, covariates), r)
+    found = fit_model(design_of(y, *X.T[1:]), FIRTH)
+    numbers = found.estimate[0], found.lower[0], found.upper[0]
+    gain, passed, _ = shortfalls(X, y, *numbers, 100, np.random.default_rng(0))
+    assert gain < 1e-6 and passed.max() < 5e-5
