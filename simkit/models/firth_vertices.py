@@ -4,7 +4,7 @@ A row's margin is its linear predictor, signed so that it is positive when it ag
 separation the likelihood keeps every margin above about 1, and the penalty holds as many margins down to that
 as there are free coefficients. So each maximum is near a vertex of the polyhedron in which no margin is less,
 and far from the estimate those vertices lie along the extreme rays of the cone of separating directions.
-A vertex costs one evaluation where a climb costs dozens, so hundreds are listed, by the simplex method's steps.
+A vertex costs one evaluation where a climb costs dozens, so the simplex method lists hundreds.
 """
 
 import math
@@ -55,9 +55,19 @@ def vertices(
     """
     (J, K), N, V = origin.shape, basis.X.shape[2], padded(effort.vertices)
     starts = np.full((J, effort.starts, K), np.nan)
+    (value, waiting), (floor, eta, moved) = aligned(2, V), aligned(3, N)
     graph = _Graph(
-        *(np.zeros((V, K)), np.empty((V, K), dtype=np.int64), np.empty(V, dtype=np.int64), *aligned(2, V)),
-        *(np.empty((K, K)), np.empty(K), *aligned(3, N), np.random.default_rng(0).integers(2**40, size=N)),
+        np.zeros((V, K)),
+        np.empty((V, K), dtype=np.int64),
+        np.empty(V, dtype=np.int64),
+        value,
+        waiting,
+        np.empty((K, K)),
+        np.empty(K),
+        floor,
+        eta,
+        moved,
+        np.random.default_rng(0).integers(2**40, size=N),
     )
     given = origin, known.beta, known.value - effort.depth, direction
     _vertices(PENALISED.pointer, basis, which, *given, PENALISED.work(basis), graph, starts)
