@@ -7,7 +7,7 @@ replicate. So the first R replicates of a block are the same however many more a
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,15 @@ class Attempt:
     redraw: int = 0  # data sets that `require` has turned down
     extension: int = 0  # lots of rows drawn before, where rows are sampled by outcome
     purpose: str = "sample"
-    training: tuple[Attempt, int] | None = None  # the data set, by its place, whose groups a validation meets
+    training: Training | None = None
+
+
+class Training(NamedTuple):
+    """The data set whose groups a validation sample meets again."""
+
+    attempt: Attempt
+    place: int  # in its block
+    groups: frozenset[str]
 
 
 def candidate_rows(sampling: Sampling) -> int:
@@ -100,8 +108,8 @@ class Candidates(Drawing):
 
     def _group_seeds(self, name: str, key: object, groups: str) -> Any:
         """Give each replicate the number from which its groups' draws follow."""
-        if self.attempt.training and groups in self.process.known_groups:
-            attempt, place = self.attempt.training
+        if self.attempt.training and groups in self.attempt.training.groups:
+            attempt, place, _ = self.attempt.training
             training = Candidates(self.process, self.solved, (place + 1, 0), attempt)
             return training._group_seeds(name, key, groups)[-1:]
         count = 1 if self._is_fixed(name) else self.shape[0]

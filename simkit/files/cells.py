@@ -70,7 +70,7 @@ def _cleaned(text: pd.Series) -> pd.Series:
     gaps, numbers = words.str.lower().isin(MISSING_AMONG_NUMBERS), words.str.fullmatch(ANY_NUMBER)
     if numbers.any() and numbers[~gaps & words.notna()].mean() >= 0.5:
         words = _blank(words, gaps)
-    elif not words.eq("+").any():
+    elif not words.str.fullmatch(r"\d?\++|\+\d").any():
         words = _blank(words, words.isin(DASHES))
     return pd.Series(words.array.take(codes, allow_fill=True), text.index, name=text.name)
 

@@ -103,6 +103,8 @@ def _header_position(rows: list[list[str]], source: str) -> int:
 def _from_rows(rows: list[list[str]], source: str) -> pd.DataFrame:
     top = _header_position(rows, source)
     body = {number: row for number, row in enumerate(rows[top + 1 :], top + 2) if row}
+    if body and all(len(row) == len(rows[top]) + 1 for row in body.values()):
+        rows[top].insert(0, "")  # R's write.table gives the rows' names no heading
     if ragged := next((number for number, row in body.items() if len(row) != len(rows[top])), None):
         raise SimkitError(
             f"{source}, row {ragged} has {len(body[ragged])} fields, but the header has {len(rows[top])}. "
@@ -125,6 +127,8 @@ def _split(content: bytes, delimiter: str, width: int, top: int, source: str) ->
     if count not in cells.index[-1:] or cells.iloc[-1, -1] != "end":
         raise SimkitError(f"{source}, row {count}: a quote is never closed.")
     cells = cells.loc[top + 1 : count - 1]
+    if b'"' in content and max(map(content.count, b"\r\n")) > count - 1:
+        _refuse_swallowed_rows(cells, delimiter, source)
     ragged = [row for row in irregular if row.number > top and row.text.replace(delimiter, "").strip()]
     if long := next((row for row in ragged if row.actual_columns > width), None):
         raise SimkitError(
@@ -136,6 +140,19 @@ def _split(content: bytes, delimiter: str, width: int, top: int, source: str) ->
         short = _fields(padded.encode(), delimiter, width, []).set_axis([row.number for row in ragged])
         cells = pd.concat([cells, short]).sort_index()
     return cells, len(ragged)
+
+
+def _refuse_swallowed_rows(cells: pd.DataFrame, delimiter: str, source: str) -> None:
+    """Two stray quotes, such as ditto marks, make one field of all the rows between them."""
+    mark = re.escape(delimiter)
+    for _, column in cells.items():
+        lines = column[column.str.contains(r"[\r\n]") & column.str.contains(rf"\d{mark}|{mark}\d")]
+        swallowed = lines.str.count(mark) >= (cells.shape[1] - 1) * lines.str.count(r"[\r\n]+")
+        if swallowed.any():
+            raise SimkitError(
+                f"{source}, row {swallowed.idxmax()}: a quote opens a field that takes in the rows below it. "
+                'Delete the quote, or write the cell as """" if it is just that sign.'
+            )
 
 
 def _fields(content: bytes, delimiter: str, width: int, others: list[pyarrow.csv.InvalidRow]) -> pd.DataFrame:

@@ -7,21 +7,21 @@ import pandas as pd
 
 from simkit.errors import SimkitError
 
-TOTAL = r"(?i)\b(?:(?:sub)?tota[al]\w*|sum(?:m?[ae])?|alle?|overall|both|combined|pooled|\w*gesamt\w*)\b"
+TOTAL = r"(?i)\w ?\+ ?\w|(?:\b|_)(?:(?:sub)?tota[al]\w*|sum(?:m?[ae])?|alle?|overall|both|combined|pooled|\w*gesamt\w*)(?:\b|_)"
 
 
 def refuse_totals(frame: pd.DataFrame, source: str) -> None:
-    """Look for rows that are labelled as totals, or end the table unlabelled, and add up the others."""
+    """Look for rows that are labelled as totals, or start or end the table unlabelled, and add up the others."""
     if len(frame) < 3:
         return
     numbers = np.nan_to_num(
         frame.select_dtypes("number").to_numpy(float, na_value=np.nan), posinf=0, neginf=0
     )
     # A total is the largest number in its column, so only a few rows need be read.
-    for place, cells in enumerate(frame.iloc[[*numbers.argmax(axis=0), -1]].to_numpy(object).T):
+    for place, cells in enumerate(frame.iloc[[*numbers.argmax(axis=0), 0, -1]].to_numpy(object).T):
         if any(isinstance(cell, str) and re.search(TOTAL, cell) for cell in cells):
             flagged, tolerance = frame.iloc[:, place].astype("str").str.contains(TOTAL), 1e-3  # for rounding
-        elif pd.isna(cells[-1]):
+        elif pd.isna(cells[-2:]).any():
             flagged, tolerance = frame.iloc[:, place].isna(), 0
         else:
             continue
@@ -33,5 +33,6 @@ def refuse_totals(frame: pd.DataFrame, source: str) -> None:
             if adds_up and few and totals.max() > max(parts.max(), 0 if tolerance else 10):
                 raise SimkitError(
                     f"{source}, row {flagged.idxmax()}: this is a row of totals, not data, so its "
-                    f"observations would count twice. Delete every such row (see column {flagged.name!r})."
+                    f"observations would count twice. Delete every such row (see column {flagged.name!r}), "
+                    "or give it another label if it is data."
                 )

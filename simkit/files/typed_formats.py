@@ -4,6 +4,7 @@ from io import BytesIO
 from typing import Any
 
 import pandas as pd
+import pyarrow.parquet as pq
 from pandas.api.types import infer_dtype
 lazy import pyreadstat
 
@@ -32,7 +33,10 @@ def read_typed(content: bytes, source: str, suffix: str) -> tuple[pd.DataFrame, 
     try:
         if not reader:  # nullable types keep every digit of integers that have gaps
             frame = pd.read_parquet(BytesIO(content), dtype_backend="numpy_nullable")
-            return frame.reset_index(drop=not any(frame.index.names)), {}
+            stored = (pq.read_schema(BytesIO(content)).pandas_metadata or {}).get("columns", ())
+            factors = {each["name"] for each in stored if each["pandas_type"] == "categorical"}
+            frame = frame.reset_index(drop=not any(frame.index.names))
+            return frame.astype({name: "category" for name in frame if name in factors}), {}
         frame, about = getattr(pyreadstat, reader)(BytesIO(content))
     except Exception as error:  # the readers share no class of error for a damaged file
         raise SimkitError(

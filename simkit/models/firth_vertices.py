@@ -67,7 +67,7 @@ def vertices(
         floor,
         eta,
         moved,
-        np.random.default_rng(0).integers(2**40, size=N),
+        np.random.default_rng(0).integers(2**40, size=(N,)),
     )
     given = origin, known.beta, known.value - effort.depth, direction
     _vertices(PENALISED.pointer, basis, which, *given, PENALISED.work(basis), graph, starts)

@@ -14,16 +14,18 @@ from simkit.estimands.predictions import fitted_means, is_estimable
 from simkit.estimands.rows import Inference, Rows
 from simkit.estimands.tests_of_fit import test_of_fit
 from simkit.language.batch import Batch, constant_column
+from simkit.language.formulas import Formula
 from simkit.language.layout import Layout
 from simkit.language.user_code import UserFunction
 from simkit.models.contract import Design, Estimates, Floats, Integers, Request, Separation, Settings, Status
 from simkit.models.registry import fit_model
 from simkit.models.separation import separation_of
 from simkit.simulation.fits import Fits
+from simkit.simulation.groups import groups_with_terms, redrawn_groups
 from simkit.simulation.plan import Analysis, Target, category_and_column
 from simkit.simulation.statsmodels_fits import fit_statsmodels
 from simkit.simulation.user_fits import fit_user_function
-from simkit.study.process import KEEP, Drawn, Process
+from simkit.study.process import KEEP, Process
 from simkit.study.resolved import Estimand
 
 
@@ -107,7 +109,8 @@ def _inference(data: Data, target: Target, fits: Fits) -> Inference:
             reference, exposed = at_both_values(analysis.layout, data.batch, estimand, design.y)
             covariates = method.formula.covariates - {estimand.of}
             random, held = _sampling_of_covariates(data, covariates)
-            groupings = _groupings(data, covariates)
+            groupings = _groupings(data, method.formula, covariates)
+            random = random or bool(groupings)
             return standardised_contrast(
                 estimand.name,
                 link,
@@ -145,13 +148,11 @@ def _sampling_of_covariates(data: Data, covariates: frozenset[str]) -> tuple[boo
     )
 
 
-def _groupings(data: Data, covariates: frozenset[str]) -> list[Integers]:
-    """Code the groups that have a fresh draw of something behind these covariates, or behind `keep`."""
+def _groupings(data: Data, formula: Formula, covariates: frozenset[str]) -> list[Integers]:
+    """Code the groups whose fresh draws move the predictions: through covariates, `keep` or terms of their own."""
     process, batch = data.process, data.batch
-    drawn = (process.variables[name] for name in process.ancestry({*covariates, KEEP}))
-    names = {
-        each.per for each in drawn if isinstance(each, Drawn) and each.per and each.name not in process.held
-    }
+    names = redrawn_groups(process, {*covariates, KEEP})
+    names |= redrawn_groups(process, formula.variables) & groups_with_terms(process, formula)
     labels = (np.broadcast_to(batch.columns[name], batch.shape).ravel() for name in sorted(names))
     return [distinct_rows([each], len(each))[1].reshape(batch.shape) for each in labels]
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from simkit.compiled import fingerprint
 from simkit.language.tree import spell
 from simkit.language.user_code import UserFunction
+from simkit.simulation.groups import known_groups
 from simkit.simulation.plan import Pair, Target, targets
 from simkit.simulation.replicates import variables_read
 from simkit.simulation.truths import truth_inputs
@@ -32,7 +33,7 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
         estimand.of,
         estimand.values,
     )
-    validation = (process.validation, sorted(process.known_groups)) if estimand.kind == "metric" else ()
+    validation = (process.validation, sorted(known_groups(scenario))) if estimand.kind == "metric" else ()
     draws = scenario.replicates or isinstance(target.analysis.method.estimator, UserFunction)
     seed = process.seed if draws else None
     data = (

@@ -22,10 +22,11 @@ from simkit.models.contract import STATUS_NAMES, Estimates, Settings
 from simkit.models.registry import MODELS
 from simkit.simulation import integration
 from simkit.simulation.fitting import at_both_values, term_inference
+from simkit.simulation.groups import groups_with_terms, redrawn_groups
 from simkit.simulation.integration import FEWEST_POINTS, SCRAMBLES, Values, is_sampled, refinements
 from simkit.simulation.plan import Analysis, Target
 from simkit.simulation.population_fits import fit_population, fit_within
-from simkit.simulation.statsmodels_fits import built_in_twin, fits_the_formula_alone, groups_held
+from simkit.simulation.statsmodels_fits import built_in_twin, fits_the_formula_alone, random_intercept
 from simkit.study.process import SET, Process
 from simkit.study.resolved import Method, Statsmodels
 
@@ -88,12 +89,12 @@ def is_consistent(process: Process, method: Method) -> bool:
 
 
 def can_fit_population(process: Process, analysis: Analysis) -> bool:
-    """A population has no strata or matched sets, whose size a limit would depend on."""
-    estimator = analysis.method.estimator
-    conditional = (
-        isinstance(estimator, Statsmodels) and estimator.class_name != "mixedlm" and groups_held(estimator)
-    )
-    return not (conditional or analysis.method.formula.has_strata or process.sampling.matched_by)
+    """A population has no strata, matched sets or groups: each of its rows has its own `per` draws."""
+    method = analysis.method
+    if method.formula.has_strata or process.sampling.matched_by or random_intercept(method):
+        return False
+    redrawn = redrawn_groups(process, method.formula.variables)
+    return not (redrawn and redrawn & groups_with_terms(process, method.formula))
 
 
 def limit_rule(process: Process, target: Target, model: str | None) -> Callable[[], Truth]:
@@ -101,8 +102,8 @@ def limit_rule(process: Process, target: Target, model: str | None) -> Callable[
     if model is None or not can_fit_population(process, target.analysis):
         raise SimkitError(
             f"simkit cannot compute the limit of the method {target.analysis.method.label!r}: it needs a "
-            f"built-in model, no strata() and no matching. Give the estimand a `truth` such as "
-            f"{{{target.scale}: 0.5}}, or {{{target.scale}: none}}."
+            f"built-in model, no matching, and no strata() or terms for groups whose effects are redrawn. "
+            f"Give the estimand a `truth` such as {{{target.scale}: 0.5}}, or {{{target.scale}: none}}."
         )
     return partial(limit, process, target, model)
 

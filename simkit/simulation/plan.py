@@ -202,7 +202,9 @@ def _target(
         raise SimkitError(f"{estimand.name} needs an outcome that is 0 or 1.")
     if estimand.kind == "contrast":
         _check_contrast(process, analysis, estimand)
-        estimand = replace(estimand, values=estimand.values or _default_values(process, estimand.of))
+        estimand = replace(
+            estimand, values=estimand.values or _default_values(process, analysis, estimand.of)
+        )
     if not _can_give(method, estimand):
         raise SimkitError(
             f"the method {method.label!r} ({method.model}) cannot give {estimand.name}. "
@@ -254,10 +256,13 @@ def _check_contrast(process: Process, analysis: Analysis, estimand: Estimand) ->
             raise SimkitError(f"`values` must be numbers or expressions over factors, but one is {value!r}.")
 
 
-def _default_values(process: Process, exposure: str) -> tuple[Any, ...]:
+def _default_values(process: Process, analysis: Analysis, exposure: str) -> tuple[Any, ...]:
     """Compare an exposure's two values, as `simkit.fit` does, or else 0 and 1 if it reaches both."""
     values, is_all = values_of(process, exposure)
-    if len(values) == 2:
+    coded = [
+        each for factor, each in analysis.layout.levels.items() if factor.expression.root == Name(exposure)
+    ]
+    if len(values) == 2 and (values == (0, 1) or all(levels == values for levels in coded)):
         return values
     if is_all and {0.0, 1.0} <= set(values):
         return 0.0, 1.0

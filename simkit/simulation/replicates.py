@@ -12,13 +12,14 @@ from simkit.data.frames import frame_of
 from simkit.data.requirement import sample_until_met
 from simkit.data.samples import Sampler, expected_rows, gather
 from simkit.data.solving import solve
-from simkit.data.streams import Attempt, block_size, candidate_rows
+from simkit.data.streams import Attempt, Training, block_size, candidate_rows
 from simkit.estimands.rows import Rows
 from simkit.language.batch import Batch
 from simkit.language.user_code import UserFunction
 from simkit.models.contract import Floats, Integers
 from simkit.simulation import plan
 from simkit.simulation.fitting import Data, fit_targets
+from simkit.simulation.groups import known_groups
 from simkit.simulation.plan import Pair, Target
 from simkit.simulation.statsmodels_fits import columns_read
 from simkit.study.process import KEEP, Process
@@ -52,7 +53,7 @@ def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -
     process, targets = scenario.process, [planned[pair] for pair in pairs]
     names = {name for target in targets for name in variables_read(process, target)}
     validation = (
-        _Validation(process, names) if any(target.estimand.kind == "metric" for target in targets) else None
+        _Validation(scenario, names) if any(target.estimand.kind == "metric" for target in targets) else None
     )
     columns = max((len(target.analysis.layout.terms) for target in targets), default=1)
     parts: dict[Pair, list[Rows]] = {pair: [] for pair in pairs}
@@ -106,8 +107,12 @@ def samples(scenario: Scenario, names: Iterable[str], start: int, stop: int) -> 
 class _Validation:
     """Fresh samples for the metrics, if the study asks for them."""
 
-    process: Process
+    scenario: Scenario
     names: set[str]
+
+    @property
+    def process(self) -> Process:
+        return self.scenario.process
 
     @property
     def step(self) -> int:
@@ -122,7 +127,7 @@ class _Validation:
         if not self.process.validation:
             return None
         count = len(redraws)
-        if self.process.known_groups:
+        if known_groups(self.scenario):
             own = (self._in_known_groups(start + place, int(redraws[place])) for place in range(count))
             return gather(((np.array([place]), batch) for place, batch in enumerate(own)), count)
         number, place = divmod(start, self.step)
@@ -132,7 +137,8 @@ class _Validation:
     def _in_known_groups(self, replicate: int, redraw: int) -> Batch:
         """Draw new rows of one replicate's own groups."""
         number, place = divmod(replicate, block_size(candidate_rows(self.process.sampling)))
-        attempt = Attempt(replicate, purpose="validation", training=(Attempt(number, redraw), place))
+        training = Training(Attempt(number, redraw), place, known_groups(self.scenario))
+        attempt = Attempt(replicate, purpose="validation", training=training)
         return self.sampler.cohort(attempt, np.arange(1), self.process.validation)
 
 

@@ -11,9 +11,8 @@ from simkit.language.tree import Name
 from simkit.simulation.generating import CONSTANT, Part, TruePredictor, generating_link
 from simkit.simulation.plan import Analysis
 from simkit.simulation.projection import ModelSpace, held_groups, is_spanned, project
-from simkit.simulation.statsmodels_fits import groups_held
+from simkit.simulation.statsmodels_fits import random_intercept
 from simkit.study.process import KEEP, SET, Drawn, Process, Regression
-from simkit.study.resolved import Statsmodels
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +58,9 @@ class Specification:
         correlated = any(regression.name in correlation.members for correlation in process.correlations)
         if not self.is_right or regression.cap or correlated or self._is_behind({KEEP, *sampling.matched_by}):
             return False
+        behind = process.ancestry(self.analysis.method.formula.covariates)
+        if any(effect.name in behind for effect in self.random_effects):
+            return False  # a mixed model takes its random effects to be independent of the covariates
         if not sampling.cases:
             return True
         # Sampling by outcome adds a constant to the log odds in each matched set (Prentice and Pyke 1979).
@@ -89,16 +91,23 @@ class Specification:
         return bool(is_spanned(project(self.space, columns, at_median=effects)).all())
 
     @cached_property
+    def random_effects(self) -> list[Drawn]:
+        """Give the variables that a mixed model's random intercept stands for."""
+        method = self.analysis.method
+        groups = random_intercept(method)
+        causes = (
+            self.process.variables[name]
+            for name in sorted(self.regression.parents - method.formula.covariates)
+        )
+        return [each for each in causes if isinstance(each, Drawn) and each.per and each.parents == {groups}]
+
+    @cached_property
     def space(self) -> ModelSpace:
         process, method, layout = self.process, self.analysis.method, self.analysis.layout
         strata, implicit = list(method.formula.strata), []
         if str(method.link).startswith("cumulative") and not method.formula.has_intercept:
             implicit.append(CONSTANT)
-        if isinstance(method.estimator, Statsmodels) and (groups := groups_held(method.estimator)):
-            if method.estimator.class_name == "mixedlm":  # it still estimates what varies between groups
-                implicit += _effects_of(process, groups, self.regression, method.formula.covariates)
-            else:
-                strata.append(Expression(Name(groups)))
+        implicit += [Expression(Name(effect.name), f"({effect.name})") for effect in self.random_effects]
         sets = Expression(Name(SET))
         has_indicators = any(factor.expression == sets for factor in layout.levels)
         if process.sampling.matched_by and (sets in strata or has_indicators):
@@ -116,16 +125,3 @@ def specification_of(process: Process, analysis: Analysis) -> Specification | No
     root = analysis.method.formula.outcome.root
     outcome = process.variables[root.name] if isinstance(root, Name) else None
     return Specification(process, analysis, outcome) if isinstance(outcome, Regression) else None
-
-
-def _effects_of(
-    process: Process, groups: str, regression: Regression, covariates: frozenset[str]
-) -> list[Expression]:
-    """Give the variables that a random intercept for `groups` stands for."""
-    return [
-        Expression(Name(name), f"({name})")
-        for name in sorted(regression.parents - covariates)
-        if isinstance(variable := process.variables[name], Drawn)
-        and variable.per == groups
-        and variable.parents == {groups}
-    ]

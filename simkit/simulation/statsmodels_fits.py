@@ -38,6 +38,9 @@ _TWINS = frozendict(
         ("mnlogit", "multinomial_logit"): "multinomial",
     }
 )
+_JUDGES = frozendict(
+    logit="conditional_logistic", log="poisson", cumulative_logit="ordinal", multinomial_logit="multinomial"
+)
 _CLASS_NAMES = frozendict(negativebinomial="NegativeBinomial", cloglog="CLogLog")  # the rest are capitalised
 _MOST_ITERATIONS = frozendict(rlm=50, quantreg=1000)  # their results do not say that they ran out
 
@@ -48,14 +51,7 @@ def check(estimator: Statsmodels, layout: Layout, categories: int, process: Proc
     made = {SET} if process.sampling.matched_by else set()
     for column in sorted(columns_read(estimator) - process.variables.keys() - made):
         raise SimkitError(unknown("variable", column, process.variables))
-    if "groups" not in CLASSES[name].options:
-        if formula.has_strata:
-            raise SimkitError(f"this {name} model takes no strata().")
-    elif formula.has_strata == ("groups" in estimator.options):
-        raise SimkitError(
-            f"this {name} model needs either `groups` in its options, or strata(), but not both."
-        )
-    if formula.has_offset and "offset" not in _parameters(_model_class(name).__init__):
+    if formula.has_offset and not CLASSES[name].takes_offset:
         raise SimkitError(f"statsmodels' {name} takes no offset().")
     terms = _fitted_terms(estimator, layout.terms)
     if not terms:
@@ -73,10 +69,11 @@ def built_in_twin(estimator: Statsmodels, link: str | None) -> str | None:
     return _TWINS.get((options.get("family", "gaussian") if name in ("glm", "gee") else name, str(link)))
 
 
-def groups_held(estimator: Statsmodels) -> str | None:
-    """Name the variable whose groups' effects the model holds fixed. GEE averages over its groups."""
-    if estimator.class_name.startswith("conditional") or estimator.class_name == "mixedlm":
-        return estimator.options.get("groups")
+def random_intercept(method: Method) -> str | None:
+    """Name the groups of a mixed model."""
+    estimator = method.estimator
+    if isinstance(estimator, Statsmodels) and estimator.class_name == "mixedlm":
+        return estimator.options["groups"]
     return None
 
 
@@ -107,23 +104,34 @@ def fit_statsmodels(
                 result, places = _fit(estimator, design, batch, replicate)
                 _record(result, places, method.level, estimates, replicate)
                 if not _has_converged(estimator, result):
-                    estimates.status[replicate, estimates.status[replicate] == Status.OK] = (
+                    estimates.status[replicate, estimates.status[replicate] <= Status.BOUNDARY] = (
                         Status.ITERATION_LIMIT
                     )
             except Exception:
                 failure = failure or traceback.format_exc()
-    claimed = _has_no_maximum(estimator, method.link, design)[:, None] & (estimates.status == Status.OK)
+    claimed = _has_no_maximum(estimator, method.link, design)[:, None] & (estimates.status <= Status.BOUNDARY)
     estimates.status[claimed] = Status.FALSE_CONVERGENCE
     return Fits(estimates, traceback=failure)
 
 
 def _has_no_maximum(estimator: Statsmodels, link: str | None, design: Design) -> Flags:
-    if design.strata is None and (twin := built_in_twin(estimator, link)):
-        status = fit_model(design, make_settings(twin, interval="none"), Request(frozenset())).status
-        return np.isin(status, (Status.INFINITE, Status.UNDETERMINED)).sum(axis=1) > 0
+    """Flag the replicates in which simkit's own model of that kind proves an estimate infinite."""
+    model, terms = _JUDGES.get(str(link)), len(design.terms)
     if link in ("logit", "probit", "cloglog") and design.strata is None:
         return separation_of(design) > Separation.NONE
-    return np.zeros(len(design.n_rows), dtype=np.bool_)
+    if model is None or (link == "log" and estimator.options.get("family") in ("gaussian", "gamma")):
+        return np.zeros(len(design.n_rows), dtype=np.bool_)
+    if design.strata is not None and model == "poisson":  # conditioning is fitting each stratum's intercept
+        codes = np.unique(design.strata)
+        indicators = design.strata[:, None, :] == codes[:, None]
+        names = (*design.terms, *map(str, codes))
+        X = np.concatenate([design.X, indicators], axis=1)
+        design = Design(names, X, design.y, design.n_rows, design.weights, design.offset)
+    estimates = fit_model(design, make_settings(model, interval="none"), Request(frozenset()))
+    status = estimates.status
+    if estimator.class_name == "conditional_poisson":
+        status = status[:, int(design.has_intercept) : terms]
+    return np.isin(status, (Status.INFINITE, Status.UNDETERMINED)).sum(axis=1) > 0
 
 
 def _fit(estimator: Statsmodels, design: Design, batch: Batch, replicate: int) -> tuple[Any, Integers]:
@@ -166,7 +174,9 @@ def _record(result: Any, places: Integers, level: float, estimates: Estimates, r
         getattr(estimates, name)[replicate] = np.where(np.isfinite(estimate), values, np.nan)
     if estimates.covariance is not None:
         estimates.covariance[replicate] = covariance
-    estimates.status[replicate] = np.where(np.isfinite(estimate), Status.OK, Status.NOT_CONVERGED)
+    estimates.status[replicate] = np.select(
+        [~np.isfinite(estimate), ~np.isfinite(se)], [Status.NOT_CONVERGED, Status.BOUNDARY], Status.OK
+    )
 
 
 def _has_converged(estimator: Statsmodels, result: Any) -> bool:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import isclose, nan
+from math import inf, isclose, nan
 
 import numpy as np
 
 from simkit.data.regression import UNSOLVED, Solution
 from simkit.estimands.rows import Truth
+from simkit.language.tree import Call
 from simkit.language.user_code import UserFunction
 from simkit.simulation import limits
 from simkit.simulation.generating import CONSTANT, TruePredictor
@@ -48,7 +49,7 @@ def coefficient_as_limit(process: Process, target: Target) -> float:
     predictor = model.predictors[category]
     if column not in target.analysis.layout.terms or _why_no_coefficient(model, predictor, column):
         return nan
-    if process.sampling.cases and predictor.holds_intercept(column):
+    if (process.sampling.cases or _has_uncentred_effects(model)) and predictor.holds_intercept(column):
         return nan
     return _coefficient(model, predictor, column).value
 
@@ -125,7 +126,19 @@ def _population_averaged(model: Specification, target: Target) -> Rule:
     return truth
 
 
+def _has_uncentred_effects(model: Specification) -> bool:
+    """Tell a random intercept whose mean, which the fixed intercept takes in, is not plainly 0."""
+    for effect in model.random_effects:
+        match effect.expression.root:
+            case Call("normal", (0.0, _, lower, upper)) if (lower, upper) == (-inf, inf):
+                continue
+        return True
+    return False
+
+
 def _check_intercept(model: Specification, target: Target) -> None:
+    if _has_uncentred_effects(model) and model.predictors[1].holds_intercept(target.terms[0]):
+        raise must_say(target, "its intercept takes in the mean of the group effects")
     if model.is_selected_by_outcome:
         column = category_and_column(target.terms[0], target.analysis)[1]
         if column not in target.analysis.layout.terms or model.predictors[1].holds_intercept(column):
@@ -139,7 +152,7 @@ def _check_limit_is_zero(model: Specification, target: Target, column: str) -> N
         return
     plain = limits.ordinary_model(analysis.method) if limits.can_fit_population(process, analysis) else None
     is_zero = limits.is_zero(process, target, plain) if plain else None
-    if is_zero or (is_zero is None and model.is_right):
+    if is_zero:
         return
     reason = f"{column} is not among the coefficients of {outcome}"
     if model.left_out:

@@ -58,7 +58,8 @@ def compare_with_current(earlier: Path, keys: Keys, origin: str | None) -> Repla
     has_own_fits = not is_within(theirs, keys)
     shared = theirs["fits"].keys() & keys["fits"].keys()
     is_other_study = their_origin != origin if their_origin and origin else not shared
-    is_longer = max(theirs["fits"].values()) > max(keys["fits"].values()) and replicates != "exact"
+    is_longer = max(theirs["fits"].values()) > max(keys["fits"].values())
+    is_longer &= replicates != "exact" or not shared
     return Replaced(earlier, description, has_own_fits, has_own_fits and (is_other_study or is_longer))
 
 

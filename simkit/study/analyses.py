@@ -3,18 +3,16 @@
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import Any
 
 from simkit.errors import OptionError, SimkitError, unknown
-from simkit.language.expressions import Expression, parse
+from simkit.language.expressions import parse
 from simkit.language.formulas import Formula, parse_formula
-from simkit.language.tree import Call, Name
 from simkit.models.registry import MODELS, make_settings
 from simkit.study.resolved import Estimand, GivenTruth, Method, Statsmodels
 from simkit.study.schema import EstimandEntry, MethodEntry, StudyFile, is_function
 from simkit.study.scope import Scope
-from simkit.study.statsmodels_options import checked_options, class_named, link_of
+from simkit.study.statsmodels_options import as_the_formula_means, checked_options, class_named, link_of
 
 Blocks = Mapping[str, tuple[str, ...]]
 
@@ -100,8 +98,8 @@ def _method(label: str, entry: MethodEntry, study: StudyFile, scope: Scope, bloc
             drop_if = parse(entry.drop_if).bind(scope.factors)
     model = entry.model if is_function(entry.model) else _model(entry, scope)
     estimator, scale, link = (_built_in if model in MODELS else _external)(model, entry, level, scope)
-    if isinstance(estimator, Statsmodels) and "exposure" in estimator.options:
-        formula, estimator = _exposure_as_offset(formula, estimator, link)
+    if isinstance(estimator, Statsmodels):
+        formula, estimator = as_the_formula_means(formula, estimator, link)
     place = scope.source.where("methods", label)
     return Method(label, model, estimator, formula, scale, link, level, entry.fallback, drop_if, place)
 
@@ -146,17 +144,6 @@ def _external(model: str, entry: MethodEntry, level: float, scope: Scope) -> tup
     if not (scale := scale or entry.scale):
         raise SimkitError(f"state the `scale` of its coefficients, such as {', '.join(links)}.")
     return Statsmodels(class_name, options), scale, link
-
-
-def _exposure_as_offset(
-    formula: Formula, estimator: Statsmodels, link: str | None
-) -> tuple[Formula, Statsmodels]:
-    """Put statsmodels' `exposure` in the formula, where truths and predictions can see it."""
-    if link != "log":
-        raise OptionError("`exposure` needs the log link.", "options")
-    options = dict(estimator.options)
-    offset = Expression(Call("log", (Name(name := options.pop("exposure")),)), f"log({name})")
-    return replace(formula, offsets=(*formula.offsets, offset)), replace(estimator, options=options)
 
 
 def resolve_estimands(study: StudyFile, scope: Scope) -> tuple[Estimand, ...] | None:

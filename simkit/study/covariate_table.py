@@ -12,7 +12,7 @@ from simkit.errors import SimkitError, unknown
 from simkit.study.process import Column, digest
 from simkit.study.schema import TableEntry
 from simkit.study.source import Source
-from simkit.study.uses import Uses
+from simkit.study.uses import Use, Uses
 lazy from simkit.files.tables import load_table
 lazy from simkit.study.table_columns import levels_of, read_column
 
@@ -24,7 +24,7 @@ class CovariateTable:
         self.entry, self.place = entry, source.where("data", "table")
         self.table = load_table(source.file(entry.file), entry.file)
         self.rows: dict[tuple[str, ...], list[int]] = {}
-        matched = [map(_key, read_column(self.table, name)) for name in entry.match]
+        matched = [map(_key, read_column(self.table, name, frozenset({Use.LEVELS}))) for name in entry.match]
         for row, key in enumerate(zip(*matched, strict=True)):
             self.rows.setdefault(key, []).append(row)
         self._read = cache(lambda name, uses: read_column(self.table, name, uses))

@@ -21,8 +21,13 @@ def resolve_function(source: Source, reference: str, options: Mapping[str, Any])
         raise SimkitError(f"{reference!r} names no function. Write path/to/file.py:function.")
     file, name = named["file"], named["function"]
     content = source.file(file)
-    files = _files_named(source, file, code_used(file, name, content) + repr(options))
-    return UserFunction(file, name, content, options, _imports(source, file, name)._replace(files=files))
+    imports = _imports(source, file, name)
+    files = _files_named(
+        source, (source.folder / file).parent, code_used(file, name, content) + repr(options)
+    )
+    for module in imports.modules:
+        files += _files_named(source, Path(module.path).parent, module.source.decode(errors="replace"))
+    return UserFunction(file, name, content, options, imports._replace(files=files))
 
 
 @lru_cache(maxsize=64)
@@ -37,11 +42,12 @@ def _imports(source: Source, file: str, name: str) -> Imports:
 
 
 @lru_cache(maxsize=256)
-def _files_named(source: Source, file: str, code: str) -> tuple[tuple[str, str], ...]:
-    """Hash the files whose names stand in a function's code or options, since it will be reading them."""
-    found = []
+def _files_named(source: Source, home: Path, code: str) -> tuple[tuple[str, str], ...]:
+    """Hash the files whose names stand in some code, once for each reading of the study."""
+    found, words = [], re.findall(r"""['"](\w+)['"]""", code)
+    subfolders = [home / word for word in dict.fromkeys(words) if (home / word).is_dir()]
     for name in sorted(set(re.findall(r"""['"]([^'"\n]{1,200}\.\w{1,8})['"]""", code))):
-        for folder in (Path(), (source.folder / file).parent):
+        for folder in (Path(), home, *subfolders):
             with suppress(OSError, ValueError), (folder / name).open("rb") as opened:
                 found.append((name, file_digest(opened, "sha256").hexdigest()))
     return tuple(dict.fromkeys(found))

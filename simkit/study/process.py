@@ -215,16 +215,6 @@ class Process:
         return {column.name: column.levels for column in columns if column.levels}
 
     @cached_property
-    def known_groups(self) -> frozenset[str]:
-        """Name the groups whose labels a method reads, so that a validation sample must meet them again."""
-        drawn = [each for each in self.variables.values() if isinstance(each, Drawn)]
-        read = set(self.analysed)
-        for variable in reversed(drawn):
-            if variable.name in read and not variable.draws:
-                read |= variable.parents
-        return frozenset(each.per for each in drawn if each.per and each.per in read)
-
-    @cached_property
     def selectors(self) -> frozenset[str]:
         """Name the variables that decide which rows and data sets are analysed."""
         names = set(self.sampling.matched_by) | ({KEEP} & self.variables.keys())

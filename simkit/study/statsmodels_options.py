@@ -5,10 +5,15 @@ call, and shows to have an effect.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
-from simkit.errors import OptionError, unknown
+from simkit.errors import OptionError, SimkitError, unknown
+from simkit.language.expressions import Expression
+from simkit.language.formulas import Formula
+from simkit.language.tree import Call, Name
+from simkit.study.resolved import Statsmodels
 
 # What an option's value may be: one of some words, or else one of these.
 COLUMN, NUMBER, NUMBERS, FLAG = "a variable's name", "a number", "a list of numbers", "true or false"
@@ -20,6 +25,7 @@ class Offered(NamedTuple):
     link: str | None  # None where the options or the method's `scale` say
     options: Mapping[str, Values]
     has_intercept: bool = True
+    takes_offset: bool = True
 
 
 _CLUSTERS: Options = frozendict(
@@ -55,19 +61,19 @@ _CORRELATION: Options = frozendict(cov_struct=("independence", "exchangeable", "
 CLASSES: frozendict[str, Offered] = frozendict(
     logit=Offered("logit", _LIKELIHOOD),
     probit=Offered("probit", _LIKELIHOOD),
-    mnlogit=Offered("multinomial_logit", _LIKELIHOOD),
+    mnlogit=Offered("multinomial_logit", _LIKELIHOOD, takes_offset=False),
     poisson=Offered("log", _LIKELIHOOD | frozendict(exposure=COLUMN)),
     negativebinomial=Offered(
         "log", _LIKELIHOOD | frozendict(exposure=COLUMN, loglike_method=("nb2", "nb1", "geometric"))
     ),
     conditional_logit=Offered("logit", _CONDITIONAL, has_intercept=False),
     conditional_poisson=Offered("log", _CONDITIONAL, has_intercept=False),
-    conditional_mnlogit=Offered("multinomial_logit", _CONDITIONAL, has_intercept=False),
-    ols=Offered("identity", _LEAST_SQUARES),
-    wls=Offered("identity", _LEAST_SQUARES | frozendict(weights=COLUMN)),
-    rlm=Offered("identity", frozendict(cov=("H1", "H2", "H3"))),
-    quantreg=Offered("identity", frozendict(q=NUMBER, vcov=("robust", "iid"))),
-    mixedlm=Offered("identity", frozendict(groups=COLUMN, reml=FLAG)),
+    conditional_mnlogit=Offered("multinomial_logit", _CONDITIONAL, has_intercept=False, takes_offset=False),
+    ols=Offered("identity", _LEAST_SQUARES, takes_offset=False),
+    wls=Offered("identity", _LEAST_SQUARES | frozendict(weights=COLUMN), takes_offset=False),
+    rlm=Offered("identity", frozendict(cov=("H1", "H2", "H3")), takes_offset=False),
+    quantreg=Offered("identity", frozendict(q=NUMBER, vcov=("robust", "iid")), takes_offset=False),
+    mixedlm=Offered("identity", frozendict(groups=COLUMN, reml=FLAG), takes_offset=False),
     glm=Offered(None, _FAMILY | _SANDWICH | _GLM),
     gee=Offered(None, _FAMILY | _GEE | _CORRELATION | frozendict(weights=COLUMN)),
     ordinal_gee=Offered("cumulative_logit", _GEE, has_intercept=False),
@@ -117,6 +123,33 @@ def link_of(class_name: str, options: Mapping[str, Any]) -> str | None:
     if "family" not in CLASSES[class_name].options:
         return CLASSES[class_name].link
     return options.get("link", _FAMILY_LINKS.get(options.get("family", "gaussian")))
+
+
+def as_the_formula_means(
+    formula: Formula, model: Statsmodels, link: str | None
+) -> tuple[Formula, Statsmodels]:
+    """Make `exposure` an offset, and keep strata() for the groups that are conditioned on, as truths expect."""
+    name, options = model.class_name, dict(model.options)
+    if "exposure" in options:
+        if link != "log":
+            raise OptionError("`exposure` needs the log link.", "options")
+        offset = Expression(Call("log", (Name(options["exposure"]),)), f"log({options.pop('exposure')})")
+        formula = replace(formula, offsets=(*formula.offsets, offset))
+    if "groups" not in CLASSES[name].options:
+        if formula.has_strata:
+            raise SimkitError(f"this {name} model takes no strata().")
+    elif formula.has_strata == ("groups" in options):
+        raise SimkitError(
+            f"this {name} model needs either `groups` in its options, or strata(), but not both."
+        )
+    elif name.startswith("conditional"):
+        if "groups" in options:
+            formula = replace(formula, strata=(Expression(Name(options["groups"]), options.pop("groups")),))
+    elif formula.has_strata:
+        if len(formula.strata) > 1 or not isinstance(groups := formula.strata[0].root, Name):
+            raise SimkitError(f"the groups of {name} must be one variable. Define one that numbers them.")
+        formula, options["groups"] = replace(formula, strata=()), groups.name
+    return formula, Statsmodels(name, options)
 
 
 def _checked(owner: str, offered: Mapping[str, Values], given: Mapping[str, Any]) -> dict[str, Any]:

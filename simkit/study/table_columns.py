@@ -36,7 +36,8 @@ def read_column(table: Table, name: str, uses: Uses = frozenset()) -> pd.Series:
     if (compared := labels_in(uses)) and not is_numeric_dtype(column):
         is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
         present = list(column.cat.categories if is_categorical else column.dropna().unique())
-        present += [label.strip() for label in table.value_labels.get(name, {}).values()]
+        if is_categorical:  # the labels have taken the values' place
+            present += [label.strip() for label in table.value_labels.get(name, {}).values()]
         try:
             # A frame may be one of many subsets or replicates, each of which may lack a level.
             check_compared(name, compared, map(str, present), are_all=table.is_file)
@@ -52,7 +53,7 @@ def _by_type(table: Table, column: pd.Series, name: str, uses: Uses) -> pd.Serie
         # pandas mixes labels with numbers when it reads a Stata column that has labels on some values only.
         if not column.cat.categories.inferred_type.startswith("mixed") or column.nunique() <= 2:
             column = column.cat.rename_categories(str)
-            return column.mask(column.str.fullmatch(SPREADSHEET_ERROR, na=False))
+            return column.mask(column.str.fullmatch(rf"\s*{SPREADSHEET_ERROR}?\s*", na=False))
     elif column.dtype.kind in "mMc" and uses - {Use.LEVELS}:
         raise SimkitError(
             f"{table.source}: column {name!r} holds {column.dtype} values. Turn them into numbers or text."

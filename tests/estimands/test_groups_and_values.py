@@ -63,3 +63,35 @@ def test_so_do_random_centres_that_a_method_knows_by_label(toy, selection):
     slopes = study.rows(140)["ml", "slope"].estimate
     assert np.median(slopes) == pytest.approx(0.97, abs=0.05)
     np.testing.assert_array_equal(study.rows(9, start=131)["ml", "slope"].estimate, slopes[131:])
+
+
+def test_a_contrast_with_a_term_for_each_centre_allows_for_new_centres(toy):
+    variables = {
+        "c": "groups(100, count=20)",
+        "u": {"draw": "normal(0, 0.8)", "per": "c"},
+        "x": "bernoulli(0.5)",
+    }
+    variables["y"] = {"coefficients": {"x": 1.5, "u": 1}}
+    row = (
+        toy(variables, "y ~ x + C(c)", estimands={"rr": {"contrast": "risk_ratio", "of": "x"}})
+        .run(1000)
+        .summary
+    )
+    assert row.coverage[0] == pytest.approx(0.95, abs=0.025)
+
+
+@pytest.mark.parametrize("region", ["c // 2", "groups(400, count=5)"])
+def test_a_region_keeps_its_effect_where_a_method_knows_its_centres(toy, region):
+    variables = {
+        "c": "groups(200, count=10)",
+        "region": region,
+        "v": {"draw": "normal(0, 1)", "per": "region"},
+    }
+    study = toy(variables | {"y": {"coefficients": {"v": 1}}}, "y ~ C(c)", estimands=SLOPE, validation=2000)
+    assert np.median(study.rows(40)["ml", "slope"].estimate) == pytest.approx(0.95, abs=0.08)
+
+
+def test_a_reference_that_reverses_the_default_values_is_refused(toy):
+    variables = {"x": ["treated", "untreated"] * 5, "y": {"coefficients": {"x[T.treated]": 1}}}
+    with pytest.raises(SimkitError, match="say which two"):
+        toy(variables, "y ~ C(x, reference='untreated')", estimands=DIFFERENCE).truths()

@@ -155,3 +155,54 @@ def test_stata_spss_and_sas_files_are_read_with_their_labels(tmp_path, suffix):
         getattr(pyreadstat, f"write_{suffix}")(TRIAL, path, variable_value_labels={"g": labels})
         expected = TRIAL.assign(g=pd.Categorical(TRIAL.g.map(labels), labels.values()))
     pd.testing.assert_frame_equal(*(simkit.fit("y ~ x + g", data).table for data in (path, expected)))
+
+
+def test_the_label_of_a_text_value_does_not_silently_match_nothing(tmp_path):
+    frame = TRIAL.assign(sex=np.where(TRIAL.g > 1, "M", "F"))
+    pyreadstat.write_sav(
+        frame, tmp_path / "a.sav", variable_value_labels={"sex": {"M": "Male", "F": "Female"}}
+    )
+    with pytest.raises(SimkitError, match="can never be true"):
+        simkit.fit("y ~ I(sex == 'Male' or x > 0)", tmp_path / "a.sav")
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_stray_quotes_do_not_swallow_rows(tmp_path, end):
+    rows = [f"{row.y}\t{row.x}\t{'"' if row.Index in (9, 10) else 'seen'}" for row in TRIAL.itertuples()]
+    (tmp_path / "a.tsv").write_text(end.join(["y\tx\tnote", *rows]), newline="")
+    with pytest.raises(SimkitError, match="row 11: a quote opens a field"):
+        simkit.fit("y ~ x", tmp_path / "a.tsv")
+    TRIAL.assign(note="seen on day 1, and\nagain").to_csv(tmp_path / "a.csv", lineterminator=end)
+    assert simkit.fit("y ~ x", tmp_path / "a.csv").n_rows == 80
+
+
+@pytest.mark.parametrize("rows", ["{data}All_sites,0,1,79\n", "{data}A+B,0,1,79\n", ",0,1,79\n{data}"])
+def test_other_rows_of_totals_are_refused(tmp_path, rows):
+    (tmp_path / "a.csv").write_text(
+        "site,x,y,n\n" + rows.format(data="A,0,0,30\nA,0,1,16\nB,1,0,13\nB,1,1,20\n")
+    )
+    with pytest.raises(SimkitError, match="row of totals"):
+        simkit.fit("y ~ x", tmp_path / "a.csv", weights="n")
+
+
+def test_a_negative_grade_is_a_level_and_r_may_name_the_rows(tmp_path):
+    grades = np.array(["-", "1+", "2+", "3+"])[TRIAL.g]
+    lines = [f'"{row.Index}" {row.y} "{grades[row.Index]}"' for row in TRIAL.itertuples()]
+    (tmp_path / "a.txt").write_text("\n".join(['"y" "grade"', *lines]))
+    fit = simkit.fit("y ~ grade", tmp_path / "a.txt")
+    assert (fit.n_rows, len(fit.table)) == (80, 4)
+
+
+def test_parquet_keeps_a_factor_of_numbers_and_a_blank_is_missing(tmp_path):
+    frame = TRIAL.assign(h=np.array(["", "a", "b", "a", "b"])[TRIAL.index % 5]).astype(
+        {"g": "category", "h": "category"}
+    )
+    frame.to_parquet(tmp_path / "a.parquet")
+    fit = simkit.fit("y ~ g + h", tmp_path / "a.parquet")
+    assert (fit.n_rows, len(fit.table)) == (64, 5)
+
+
+def test_a_scenario_is_matched_with_its_own_code_alone(toy):
+    table = {"file": str(FAULTS / "codes_merged.csv"), "match": ["code"]}
+    study = toy({"x": "normal(0, 1)"}, table=table, top={"factors": {"code": 1.1}})
+    assert len(study.dataset()) == (pd.read_csv(table["file"], dtype=str).code == "1.1").sum()

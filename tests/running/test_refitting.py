@@ -51,13 +51,15 @@ def test_editing_an_imported_module_refits(tmp_path, monkeypatch, imports, insid
     assert "helper" not in sys.modules
 
 
-def test_editing_a_table_that_the_function_names_refits(tmp_path, monkeypatch):
+@pytest.mark.parametrize("place", ["'lib/prior.txt'", "Path(__file__).parent / 'lib' / 'prior.txt'"])
+def test_editing_a_file_that_the_code_names_refits(tmp_path, monkeypatch, place):
     monkeypatch.chdir(tmp_path)
-    path = own_study(
-        tmp_path, "from pathlib import Path", "value = lambda: float(Path('prior.txt').read_text())"
+    write(
+        tmp_path / "helper.py", f"from pathlib import Path\nvalue = lambda: float(Path({place}).read_text())"
     )
+    path = own_study(tmp_path, "from helper import value")
     for number in (1, 2):
-        write(tmp_path / "prior.txt", str(number))
+        write(tmp_path / "lib/prior.txt", str(number))
         assert run(path, tmp_path / "out").summary["mean"][0] == number
 
 

@@ -193,3 +193,33 @@ def test_an_exposure_is_an_offset_to_the_truth_too(toy):
     method = {"model": "statsmodels", "class": "poisson", "options": {"exposure": "t"}}
     truth = toy(variables, methods={"m": method}, n=50).truths()["m", "x"]
     assert (truth.value, truth.limit, truth.left_out) == (0.3, 0.3, "")
+
+
+@pytest.mark.parametrize("name", [name for name in CLASSES if CLASSES[name].takes_offset])
+def test_an_offset_moves_its_own_coefficient(toy, name):
+    options = {"groups": "g"} if "groups" in CLASSES[name].options else {}
+    method = {"model": "statsmodels", "class": name, "options": options}
+    method |= {"scale": "log_hazard"} if name == "phreg" else {}
+    outcome = OUTCOMES.get(name, "size")
+    plain, moved = (
+        toy(VARIABLES, f"{outcome} ~ x{more}", {"m": method}, {"x": "x"}).rows(1)["m", "x"].estimate[0]
+        for more in ("", " + offset(0.25 * x)")
+    )
+    assert moved == pytest.approx(plain - 0.25, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("method", "ours", "more"),
+    [
+        ({"class": "conditional_logit"}, "conditional_logistic", " + strata(g)"),
+        ({"class": "conditional_poisson"}, "poisson", " + C(g)"),
+        ({"class": "glm", "options": {"family": "negativebinomial"}}, "poisson", ""),
+    ],
+)
+def test_an_infinite_estimate_is_never_ok(toy, method, ours, more):
+    variables = {"g": "groups(8, count=3)", "x": "bernoulli(0.2)", "y": "bernoulli(0.3)"}
+    theirs = {"model": "statsmodels", "formula": "y ~ x + strata(g)" if more else "y ~ x"} | method
+    rows = toy(variables, f"y ~ x{more}", {"a": ours, "b": theirs}, {"x": "x"}).rows(30)
+    infinite, finite = (rows["a", "x"].status == status for status in (Status.INFINITE, Status.OK))
+    assert infinite.any() and not (rows["b", "x"].status[infinite] == Status.OK).any()
+    assert (rows["b", "x"].status[finite] == Status.OK).mean() > 0.8

@@ -157,3 +157,33 @@ def test_a_scaled_term_is_converted_even_where_something_is_left_out(toy):
     assert toy(variables, "y ~ scale(z)", n=10).truths()["ml", "scale(z)"].value == pytest.approx(
         0.6, rel=1e-3
     )
+
+
+def test_no_limit_is_claimed_for_a_model_with_a_term_for_each_centre(toy):
+    confounded = CENTRES | {"x": "bernoulli(expit(u))"}
+    with pytest.raises(SimkitError, match="cannot compute the limit"):
+        toy(confounded, "y ~ x + C(c)", {"m": "linear"}, {"x": "x"}).truths()
+    estimands = {"rd": {"contrast": "risk_difference", "of": "x"}}
+    assert np.isnan(toy(confounded, "y ~ x + C(c)", estimands=estimands).truths()["ml", "rd"].limit)
+
+
+def test_a_gee_averages_over_the_groups_that_strata_names(toy):
+    method = {"model": "statsmodels", "class": "gee", "options": {"family": "binomial"}}
+    truth = toy(CENTRES, "y ~ x + strata(c)", {"m": method}).truths()["m", "x"]
+    assert truth.value == pytest.approx(averaged(0.7, 1.5), rel=1e-3)
+
+
+def test_a_mixed_model_is_not_taken_to_be_right_where_it_is_not(toy):
+    methods = {"m": {"model": "statsmodels", "class": "mixedlm", "options": {"groups": "c"}}}
+    variables = CENTRES | {"u": {"draw": "uniform(0, 0.3)", "per": "c"}, "x": "bernoulli(3 * u)"}
+    variables["y"] = {"link": "identity", "coefficients": {"Intercept": 0.1, "x": 0.2, "u": 1}}
+    truth = toy(variables, methods=methods).truths()["m", "x"]
+    assert truth.value == 0.2 and np.isnan(truth.limit)
+    with pytest.raises(SimkitError, match="mean of the group effects"):
+        toy(variables, methods=methods, estimands={"a": "Intercept"}).truths()
+
+
+def test_a_matching_variable_is_not_zero_unless_listed(toy):
+    variables = {"sex": "bernoulli(0.5)", "x": "bernoulli(0.2 + 0.5 * sex)", "y": {"coefficients": {"x": 1}}}
+    with pytest.raises(SimkitError, match="`sex: 0`"):
+        toy(variables, "y ~ x + sex", matched={"by": ["sex"], "sets": 20}).truths()

@@ -151,3 +151,11 @@ def test_data_that_are_drawn_otherwise_now_are_refused(monkeypatch):
     monkeypatch.setattr("numpy.random.SFC64", np.random.PCG64)
     with pytest.raises(simkit.SimkitError, match="do not give the stored fits"):
         results.dataset(1, n=results.summary.n[0])
+
+
+def test_an_enumeration_is_not_deleted_without_consent_after_a_short_run(tmp_path):
+    data = {"variables": {"x": "groups(4, 4)", "y": {"coefficients": {"x": 1}}}}
+    path = write_study(tmp_path, study(data=data, factors={}, replicates="exact"))
+    run(path, tmp_path / "out")
+    run(path, tmp_path / "out", replicates=2)
+    assert command("clean", tmp_path / "out") == 2

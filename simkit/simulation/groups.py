@@ -1,0 +1,37 @@
+"""The groups whose effects are drawn anew in each replicate, and what a formula can tell of them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from simkit.data.layouts import layout_of
+from simkit.language.formulas import Formula
+from simkit.simulation.projection import ModelSpace, held_groups
+from simkit.study.process import Drawn, Process
+from simkit.study.resolved import Scenario
+
+
+def redrawn_groups(process: Process, names: Iterable[str]) -> frozenset[str]:
+    """Name the groups that have a fresh draw of something behind these variables."""
+    variables = (process.variables[name] for name in process.ancestry(names) if name not in process.held)
+    return frozenset(each.per for each in variables if isinstance(each, Drawn) and each.per)
+
+
+@lru_cache(maxsize=256)
+def groups_with_terms(process: Process, formula: Formula) -> frozenset[str]:
+    """Name the groups for each of which a formula has a coefficient, as C(centre) has for centres and regions."""
+    if not any(getattr(process.variables[name], "per", None) for name in process.ancestry(formula.variables)):
+        return frozenset()
+    return held_groups(ModelSpace(process, layout_of(process, formula), (), ()), [formula.outcome])
+
+
+@lru_cache(maxsize=64)
+def known_groups(scenario: Scenario) -> frozenset[str]:
+    """Name the groups that some method knows by their labels, so that a validation sample must meet them again."""
+    process = scenario.process
+    drawn = [each for each in process.variables.values() if isinstance(each, Drawn)]
+    read = set(process.analysed)
+    for variable in reversed(drawn):
+        if variable.name in read and not variable.draws:
+            read |= variable.parents
+    by_label = frozenset(each.per for each in drawn if each.per and each.per in read)
+    return by_label.union(*(groups_with_terms(process, method.formula) for method in scenario.methods))
