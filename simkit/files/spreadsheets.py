@@ -127,7 +127,7 @@ def _split(content: bytes, delimiter: str, width: int, top: int, source: str) ->
     if count not in cells.index[-1:] or cells.iloc[-1, -1] != "end":
         raise SimkitError(f"{source}, row {count}: a quote is never closed.")
     cells = cells.loc[top + 1 : count - 1]
-    if b'"' in content and max(map(content.count, b"\r\n")) > count - 1:
+    if b'"' in content and max(map(content.count, b"\r\n")) >= count - 1:
         _refuse_swallowed_rows(cells, delimiter, source)
     ragged = [row for row in irregular if row.number > top and row.text.replace(delimiter, "").strip()]
     if long := next((row for row in ragged if row.actual_columns > width), None):

@@ -7,11 +7,12 @@ import pandas as pd
 
 from simkit.errors import SimkitError
 
-TOTAL = r"(?i)\w ?\+ ?\w|(?:\b|_)(?:(?:sub)?tota[al]\w*|sum(?:m?[ae])?|alle?|overall|both|combined|pooled|\w*gesamt\w*)(?:\b|_)"
+_WORDS = r"(?:sub)?tota[al]\w*|sum(?:m?[ae])?|alle?|overall|both|combined|pooled|\w*gesamt\w*"
+TOTAL = rf"(?i)\w ?\+ ?\w|(?:\b|_)(?:{_WORDS})(?:\b|_)"
 
 
 def refuse_totals(frame: pd.DataFrame, source: str) -> None:
-    """Look for rows that are labelled as totals, or start or end the table unlabelled, and add up the others."""
+    """Look for rows that add up the others, and are labelled so or stand unlabelled at either end."""
     if len(frame) < 3:
         return
     numbers = np.nan_to_num(

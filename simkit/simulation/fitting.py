@@ -149,7 +149,7 @@ def _sampling_of_covariates(data: Data, covariates: frozenset[str]) -> tuple[boo
 
 
 def _groupings(data: Data, formula: Formula, covariates: frozenset[str]) -> list[Integers]:
-    """Code the groups whose fresh draws move the predictions: through covariates, `keep` or terms of their own."""
+    """Code the groups whose fresh draws move the predictions, through covariates, `keep` or their terms."""
     process, batch = data.process, data.batch
     names = redrawn_groups(process, {*covariates, KEEP})
     names |= redrawn_groups(process, formula.variables) & groups_with_terms(process, formula)

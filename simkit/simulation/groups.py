@@ -18,7 +18,7 @@ def redrawn_groups(process: Process, names: Iterable[str]) -> frozenset[str]:
 
 @lru_cache(maxsize=256)
 def groups_with_terms(process: Process, formula: Formula) -> frozenset[str]:
-    """Name the groups for each of which a formula has a coefficient, as C(centre) has for centres and regions."""
+    """Name the groups that each have a coefficient, as centres and their regions have in C(centre)."""
     if not any(getattr(process.variables[name], "per", None) for name in process.ancestry(formula.variables)):
         return frozenset()
     return held_groups(ModelSpace(process, layout_of(process, formula), (), ()), [formula.outcome])
@@ -26,7 +26,7 @@ def groups_with_terms(process: Process, formula: Formula) -> frozenset[str]:
 
 @lru_cache(maxsize=64)
 def known_groups(scenario: Scenario) -> frozenset[str]:
-    """Name the groups that some method knows by their labels, so that a validation sample must meet them again."""
+    """Name the groups that some method knows by their labels, which a validation sample must meet again."""
     process = scenario.process
     drawn = [each for each in process.variables.values() if isinstance(each, Drawn)]
     read = set(process.analysed)

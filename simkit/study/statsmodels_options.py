@@ -128,7 +128,7 @@ def link_of(class_name: str, options: Mapping[str, Any]) -> str | None:
 def as_the_formula_means(
     formula: Formula, model: Statsmodels, link: str | None
 ) -> tuple[Formula, Statsmodels]:
-    """Make `exposure` an offset, and keep strata() for the groups that are conditioned on, as truths expect."""
+    """Make `exposure` an offset, and keep strata() for groups that are conditioned on, as truths expect."""
     name, options = model.class_name, dict(model.options)
     if "exposure" in options:
         if link != "log":
