@@ -82,8 +82,7 @@ def finish(
     if replaced and replaced.has_own_fits:
         (notice if replaced.is_precious else progress.say)(
             f"These results replace those of {replaced.description}. Their summary is now in "
-            f"{replaced.folder}. Their fits stay until `simkit clean`, so that study can be run again "
-            "at no cost."
+            f"{replaced.folder}. Their fits stay until `simkit clean`."
         )
 
 
