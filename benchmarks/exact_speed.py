@@ -12,8 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from simkit.models.contract import Design, Floats, Request, Status
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Request, Status
 from simkit.models.registry import fit_model, make_settings
+from simkit.numerics.arrays import Floats
 
 FISHER_TEST = """
 cells <- matrix(scan(file("stdin"), quiet = TRUE), nrow = 4)

@@ -10,7 +10,7 @@ from time import perf_counter
 import numpy as np
 from joblib import Parallel, delayed
 
-from simkit.models.contract import Status
+from simkit.inference.estimates import Status
 from simkit.models.registry import fit_model, make_settings
 from tests.models.multistart import shortfalls
 from tests.models.sparse import long_tailed_design, replicate

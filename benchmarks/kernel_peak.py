@@ -11,13 +11,12 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from simkit.models.algebra import cross_products
-from simkit.models.basis import basis_of
-from simkit.models.contract import Design
-from simkit.models.jeffreys import PENALISED
-from simkit.models.lanes import WIDTH, entry, fma, spread, total
-from simkit.models.likelihoods import LOGISTIC
-from simkit.models.newton import ROUGH, sample_of
+from simkit.design.matrices import Design, basis_of
+from simkit.inference.likelihoods import LOGISTIC
+from simkit.models.bias_reduction.jeffreys import PENALISED
+from simkit.numerics.algebra import cross_products
+from simkit.numerics.newton import ROUGH, sample_of
+from simkit.numerics.vectors import WIDTH, entry, fma, spread, total
 
 SIZES = ((100, 1), (200, 5), (1_000, 10), (20_000, 20))
 CHAINS = 12  # enough to hide the latency of a multiply-add on two units

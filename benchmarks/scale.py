@@ -65,7 +65,7 @@ class Figure(NamedTuple):
 
 def overhead(folder: Path) -> Iterator[Figure]:
     """The runner's own CPU time: a run's, less that of reading, simulating, truths and measures."""
-    from simkit.running import filling, finishing, needs, runner, tasks
+    from simkit.running import computing_fits, runner, tasks, wanted_fits, writing_results
 
     elsewhere = [0.0]
 
@@ -79,8 +79,8 @@ def overhead(folder: Path) -> Iterator[Figure]:
 
         return call
 
-    others = [(runner, "read_study"), (tasks, "simulate"), (filling, "simulate"), (tasks, "truths")]
-    for module, name in [*others, (needs, "check_truths"), (finishing, "summarize_scenario")]:
+    others = [(runner, "read_study"), (tasks, "simulate"), (computing_fits, "simulate"), (tasks, "truths")]
+    for module, name in [*others, (wanted_fits, "check_truths"), (writing_results, "summarize_scenario")]:
         setattr(module, name, timed(getattr(module, name)))
 
     def own_seconds(replicates: int) -> float:

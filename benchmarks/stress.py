@@ -16,9 +16,11 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy import special
 
+from simkit.design.matrices import Design
+from simkit.inference.estimates import STATUS_NAMES, Estimates, Request, Settings, Status
 from simkit.models import registry  # workers get the module by name, since its models cannot be pickled
-from simkit.models.contract import STATUS_NAMES, Design, Estimates, Floats, Request, Settings, Status
 from simkit.models.registry import fit_model, make_settings
+from simkit.numerics.arrays import Floats
 
 BATCH = 200
 LONGEST_WAIT = 600  # seconds for one batch, after which the run counts as hung

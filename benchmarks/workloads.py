@@ -28,7 +28,8 @@ from firthmodels import FirthLogisticRegression
 from scipy.special import expit
 
 import simkit
-from simkit.models.contract import Design, Request
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Request
 from simkit.models.registry import fit_model, make_settings
 
 HERE = Path(__file__).parent

@@ -7,7 +7,8 @@ os.environ["COLUMNS"] = "120"  # tables are laid out to fit the terminal
 import pytest  # noqa: E402
 
 import simkit  # noqa: E402
-from simkit.simulation import plan, replicates, truths  # noqa: E402
+from simkit.simulation import plan, replicates  # noqa: E402
+from simkit.truths import rules  # noqa: E402
 from simkit.study.reading import read_study  # noqa: E402
 
 
@@ -33,7 +34,7 @@ class Toy:
         return replicates.simulate(self.scenario, start, start + count, plan.pairs(self.scenario)).rows
 
     def truths(self):
-        return truths.truths(self.scenario, plan.pairs(self.scenario))
+        return rules.truths(self.scenario, plan.pairs(self.scenario))
 
     def run(self, count=None):
         return simkit.run(self.document, replicates=count, jobs=1, progress=False)

@@ -4,10 +4,10 @@ import ast
 import re
 from pathlib import Path
 
-from simkit import compiled
+from simkit.numerics import compilation
 
 ROOT = Path(__file__).parent.parent
-PLUMBING = {"errors", "compiled", "version"}
+PLUMBING = {"errors", "version"}
 
 
 def layers():
@@ -44,9 +44,9 @@ def test_packages_import_only_public_names_of_those_before_them():
 
 def test_the_check_can_fail():
     source = (
-        "import simkit\nfrom simkit.models.links import _x, LINKS\ndef f(): from simkit.store import fits"
+        "import simkit\nfrom simkit.inference.links import _x, LINKS\ndef f(): from simkit.store import fits"
     )
-    assert set(faults("data", source)) == {"simkit.store.fits", "simkit.models.links._x", "simkit"}
+    assert set(faults("data", source)) == {"simkit.store.fits", "simkit.inference.links._x", "simkit"}
 
 
 def test_a_kernels_sources_include_every_module_that_it_imports_lazily_or_not():
@@ -60,6 +60,6 @@ def test_a_kernels_sources_include_every_module_that_it_imports_lazily_or_not():
                 assert not any(alias.name.startswith("simkit") for alias in node.names), module
             if isinstance(node, ast.ImportFrom):
                 named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
-                assert named & set(modules) <= compiled._imports(module), module
+                assert named & set(modules) <= compilation._imports(module), module
                 lazy += bool(node.is_lazy and named & set(modules))
     assert lazy

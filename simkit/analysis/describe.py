@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from simkit.analysis import goodness
+from simkit.analysis.coefficient_tables import coefficient_table, ratio_name, ratio_table, separation_in_words
 from simkit.analysis.fitted import Fitted
 from simkit.analysis.sample import listed
-from simkit.analysis.tables import coefficient_table, ratio_name, ratio_table, separation_in_words
+from simkit.design.layout import level_name
 from simkit.estimands.sums import total
-from simkit.language.layout import level_name
 from simkit.reporting.formats import Table, render
 from simkit.reporting.numerals import Numeral, numeral
 

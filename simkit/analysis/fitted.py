@@ -7,13 +7,16 @@ import pandas as pd
 
 from simkit.analysis.outcomes import Coded, label
 from simkit.analysis.sample import Sample, batch_of, check_finite
+from simkit.design.batch import Batch
+from simkit.design.layout import Layout
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import overall_status, without_aliases
 from simkit.estimands.sums import sample_size
-from simkit.language.batch import Batch
-from simkit.language.layout import Layout
-from simkit.models.contract import STATUS_NAMES, Design, Estimates, Floats, Model, Settings, Status
+from simkit.inference.estimates import STATUS_NAMES, Estimates, Settings, Status
+from simkit.models.contract import Model
 from simkit.models.registry import MODELS
+from simkit.numerics.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,11 @@ from simkit.analysis.fitted import Fitted
 from simkit.analysis.outcomes import code_outcome, label
 from simkit.analysis.results import Fit
 from simkit.analysis.sample import Sample, take_sample
+from simkit.design.layout import make_layout
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError
+from simkit.inference.estimates import Request, Settings
 from simkit.language.formulas import Formula, parse_formula
-from simkit.language.layout import make_layout
-from simkit.models.contract import Design, Request, Settings
 from simkit.models.registry import MODELS, check_design, fit_model, make_settings
 from simkit.study.table_columns import AFFIRMATIVE
 

@@ -7,13 +7,14 @@ import pandas as pd
 from scipy.special import chdtrc, gammaln, xlog1py, xlogy
 
 from simkit.analysis.fitted import Fitted
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.metrics import prediction_metric
 from simkit.estimands.predictions import ROUNDING, fitted_means
 from simkit.estimands.sums import row_weights, total
 from simkit.estimands.tests_of_fit import chi_squared
+from simkit.inference.estimates import Request
 from simkit.language.terms import find_term
-from simkit.models.contract import Design, Request
 from simkit.models.registry import fit_model
 
 # Pearson's statistic is near chi-squared only if covariate patterns recur about this often.

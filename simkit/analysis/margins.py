@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from simkit.analysis.coefficient_tables import NUMBERS
 from simkit.analysis.fitted import Fitted
 from simkit.analysis.outcomes import label
 from simkit.analysis.sample import as_frame, complete_rows, select_columns
-from simkit.analysis.tables import NUMBERS
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS, standardised_contrast
 from simkit.estimands.predictions import ROUNDING, linear_predictor
 from simkit.estimands.rows import Inference
 from simkit.estimands.wald import delta_variance, wald_inference
-from simkit.files.tables import Table
-from simkit.models.contract import STATUS_NAMES, Design, Flags, Floats
-from simkit.models.links import inverse_link, mean_slope
+from simkit.files.data_files import Table
+from simkit.inference.estimates import STATUS_NAMES
+from simkit.inference.links import inverse_link, mean_slope
+from simkit.numerics.arrays import Flags, Floats
 from simkit.study.table_columns import levels_of
 from simkit.study.uses import Use, Uses
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simkit.design.matrices import Outcome
 from simkit.errors import SimkitError, unknown
-from simkit.models.contract import Floats, Model, Outcome
+from simkit.models.contract import Model
+from simkit.numerics.arrays import Floats
 from simkit.study.table_columns import AFFIRMATIVE, NEGATIVE, levels_of
 
 MOST_CATEGORIES = 100

@@ -9,12 +9,13 @@ import pandas as pd
 lazy from matplotlib.figure import Figure
 
 from simkit.analysis import goodness, margins
+from simkit.analysis.coefficient_tables import coefficient_table, ratio_table, separation_in_words
 from simkit.analysis.describe import describe
 from simkit.analysis.fitted import Fitted
-from simkit.analysis.tables import coefficient_table, ratio_table, separation_in_words
 from simkit.errors import SimkitError
 from simkit.estimands.metrics import METRICS
-from simkit.models.contract import SEPARATION_NAMES, Floats
+from simkit.inference.estimates import SEPARATION_NAMES
+from simkit.numerics.arrays import Floats
 lazy from simkit.analysis.figures import plot
 
 

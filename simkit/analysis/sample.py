@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simkit.design.batch import Batch
 from simkit.errors import SimkitError
-from simkit.files.tables import Table, read_table
+from simkit.files.data_files import Table, read_table
 from simkit.files.totals import refuse_totals
-from simkit.language.batch import Batch
 from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
 from simkit.language.functions import is_label, is_missing
 from simkit.language.tree import Name
-from simkit.models.contract import Flags, Floats
+from simkit.numerics.arrays import Flags, Floats
 from simkit.study.table_columns import LONG_NUMBER, levels_of, read_column
 from simkit.study.uses import Use, Uses, find_uses, formula_parts
 

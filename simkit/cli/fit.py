@@ -9,7 +9,7 @@ from typer import Argument, Option
 lazy from simkit.analysis.describe import data_in_words, describe, warnings_in_words
 lazy from simkit.analysis.fitting import fit_sample, side_by_side
 lazy from simkit.analysis.sample import take_sample
-lazy from simkit.files.tables import read_table
+lazy from simkit.files.data_files import read_table
 lazy from simkit.language.formulas import parse_formula
 lazy from simkit.reporting.formats import check_format, paragraph
 

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from simkit.errors import SimkitError
-lazy from simkit.analysis.imitation import write_imitation
 lazy from simkit.analysis.starter import study_path, write_study
+lazy from simkit.analysis.study_from_data import write_imitation
 lazy from simkit.reporting.formats import paragraph, printable
 
 

@@ -8,7 +8,7 @@ import typer
 
 from simkit.cli import options
 lazy from simkit.reporting.formats import printable
-lazy from simkit.reporting.tables import summary_table
+lazy from simkit.reporting.summary_tables import summary_table
 lazy from simkit.running.runner import run
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from simkit.cli import options
-lazy from simkit.reporting.tables import summary_table
+lazy from simkit.reporting.summary_tables import summary_table
 lazy from simkit.store.stored import Stored
 
 

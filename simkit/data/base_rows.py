@@ -7,7 +7,7 @@ import numpy as np
 
 from simkit.data.drawing import Solved
 from simkit.data.streams import Attempt, Candidates, candidate_rows
-from simkit.models.contract import Integers
+from simkit.numerics.arrays import Integers
 from simkit.study.process import Column, Computed, Process
 
 MOST_SAMPLED = 2**16  # rows for each scramble, since a user's function is called for each data set

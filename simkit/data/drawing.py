@@ -11,16 +11,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.data.frames import frame_of
 from simkit.data.regression import UNSOLVED, outcome_distribution
+from simkit.design.batch import Batch
+from simkit.design.frames import frame_of
 from simkit.errors import SimkitError
-from simkit.language.batch import Batch
 from simkit.language.distributions import DISTRIBUTIONS, Distribution
 from simkit.language.expressions import Expression, evaluate
 from simkit.language.functions import is_label, numeric
 from simkit.language.tree import Call
-from simkit.models.contract import Flags, Floats
+from simkit.numerics.arrays import Flags, Floats
+from simkit.numerics.compilation import kernel
 from simkit.study.process import KEEP, Column, Computed, Drawn, Process, Regression, Variable
 from simkit.study.source import PlacedError, placed
 

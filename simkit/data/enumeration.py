@@ -16,10 +16,10 @@ from simkit.data.base_rows import distinct_rows
 from simkit.data.layouts import outcome_of
 from simkit.data.requirement import meets_requirement
 from simkit.data.solving import population_of
+from simkit.design.batch import Batch
 from simkit.errors import SimkitError
-from simkit.language.batch import Batch
 from simkit.language.tree import Name
-from simkit.models.contract import Floats, Integers
+from simkit.numerics.arrays import Floats, Integers
 from simkit.study.process import KEEP, Process
 from simkit.study.source import placed
 

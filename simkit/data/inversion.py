@@ -8,9 +8,9 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import ndtr
 
-from simkit.compiled import kernel
 from simkit.language.distributions import Distribution
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
+from simkit.numerics.compilation import kernel
 
 # The gamma, beta and t quantiles take a search for each value. As functions of the score they are smooth,
 # so a polynomial on each narrow panel gives the same to within rounding error.

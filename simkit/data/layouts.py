@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.data.memory import remembered
 from simkit.data.population import Population, is_poisson
+from simkit.data.population_cache import remembered
 from simkit.data.solving import population_of, solve
+from simkit.design.batch import Batch
+from simkit.design.layout import Layout, level_name, make_layout
+from simkit.design.matrices import Outcome
 from simkit.errors import SimkitError, unknown
-from simkit.language.batch import Batch
 from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
 from simkit.language.functions import is_label
-from simkit.language.layout import Layout, level_name, make_layout
 from simkit.language.terms import factors_of
 from simkit.language.tree import Call, Name, walk
-from simkit.models.contract import Outcome
 from simkit.study.process import KEEP, SET, Column, Computed, Drawn, Process, Regression
 from simkit.study.source import placed
 

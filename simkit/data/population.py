@@ -17,10 +17,10 @@ from simkit.data.base_rows import base_rows
 from simkit.data.drawing import Drawing, Solved, correlate
 from simkit.data.inversion import from_scores
 from simkit.data.streams import cholesky
-from simkit.language.batch import Batch, constant_column
+from simkit.design.batch import Batch, constant_column
 from simkit.language.distributions import DISTRIBUTIONS, Distribution
 from simkit.language.tree import Call
-from simkit.models.contract import Floats, Integers
+from simkit.numerics.arrays import Floats, Integers
 from simkit.study.process import KEEP, Correlation, Drawn, Process, Regression, Variable
 from simkit.study.source import PlacedError
 

@@ -16,7 +16,7 @@ from simkit.data.inversion import from_uniforms
 from simkit.data.solving import solve
 from simkit.data.streams import candidate_rows, generator
 from simkit.language.distributions import DISTRIBUTIONS, Distribution
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 from simkit.study.process import KEEP, Process, Variable
 
 DATA_SET = "(data set)"  # numbers the data sets that a user's function drew, whose groups are unrelated

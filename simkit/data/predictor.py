@@ -16,7 +16,7 @@ from simkit.data.base_rows import MOST_SAMPLED
 from simkit.data.drawing import Solved
 from simkit.data.population import Population
 from simkit.data.regression import Solution, offset_part, slopes_part
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 from simkit.study.process import Column, Process, Regression
 
 _SCRAMBLES = 8

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simkit.inference.links import inverse_link
 from simkit.language.functions import numeric
-from simkit.models.links import inverse_link
 from simkit.study.process import Regression
 
 

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from simkit.data.layouts import layout_of, population_key
-from simkit.data.memory import remembered
+from simkit.data.population_cache import remembered
 from simkit.data.samples import Sampler, expected_rows, gather
 from simkit.data.solving import solve
 from simkit.data.streams import Attempt, block_size, candidate_rows
+from simkit.design.batch import Batch
 from simkit.errors import SimkitError
-from simkit.language.batch import Batch
+from simkit.inference.estimates import SEPARATION_NAMES
+from simkit.inference.separation import separation_of
 from simkit.language.expressions import Expression
 from simkit.language.functions import numeric
 from simkit.language.tree import Call
-from simkit.models.contract import SEPARATION_NAMES, Flags, Integers
-from simkit.models.separation import separation_of
+from simkit.numerics.arrays import Flags, Integers
 from simkit.study.process import Process
 from simkit.study.source import placed
 

@@ -10,11 +10,11 @@ import numpy as np
 from simkit.data.base_rows import distinct_rows
 from simkit.data.drawing import Solved
 from simkit.data.layouts import population_key, population_sample
-from simkit.data.memory import remembered
+from simkit.data.population_cache import remembered
 from simkit.data.streams import Attempt, Candidates, candidate_rows
-from simkit.language.batch import Batch
+from simkit.design.batch import Batch
 from simkit.language.functions import numeric
-from simkit.models.contract import Flags, Floats, Integers
+from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.study.process import MAX_CELLS, SET, Column, Computed, Process
 from simkit.study.source import PlacedError
 

@@ -9,8 +9,8 @@ import numpy as np
 lazy from scipy.optimize import brentq
 
 from simkit.data.drawing import Solved
-from simkit.data.memory import remembered
 from simkit.data.population import Population
+from simkit.data.population_cache import remembered
 from simkit.data.predictor import Predictor, Weighted, pooled
 from simkit.data.regression import (
     Solution,
@@ -24,7 +24,7 @@ from simkit.errors import SimkitError
 from simkit.language.expressions import Expression
 from simkit.language.functions import numeric
 from simkit.language.tree import Call
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 from simkit.study.process import KEEP, Drawn, Process, Regression
 from simkit.study.source import placed
 

@@ -14,7 +14,7 @@ import numpy as np
 from simkit.data.drawing import Drawing, Solved, correlate
 from simkit.data.inversion import from_scores, from_uniforms
 from simkit.language.distributions import Distribution, standard_normal
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 from simkit.study.process import Column, Correlation, Process, Sampling, Variable, digest
 
 _BLOCK_CELLS = 2**17  # a column of a block takes 1 MB

@@ -11,13 +11,13 @@ import numpy as np
 
 from simkit.data.inversion import from_scores
 from simkit.data.layouts import population_key
-from simkit.data.memory import remembered
 from simkit.data.population import Draw, Population
+from simkit.data.population_cache import remembered
 from simkit.data.solving import solve
-from simkit.language.batch import Batch
+from simkit.design.batch import Batch
+from simkit.design.layout import Layout
 from simkit.language.distributions import Distribution
-from simkit.language.layout import Layout
-from simkit.models.contract import Floats, Integers
+from simkit.numerics.arrays import Floats, Integers
 from simkit.study.process import KEEP, Process
 
 _FAR = 1e60  # stands in for infinity, so that the highest power of a polynomial still decides its sign

@@ -5,8 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
+from simkit.design.matrices import Design
 from simkit.estimands.sums import row_weights, sample_size
-from simkit.models.contract import Design, Floats, Integers
+from simkit.numerics.arrays import Floats, Integers
 
 
 def clustered_variance(

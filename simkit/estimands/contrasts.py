@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.clusters import clustered_variance
 from simkit.estimands.predictions import ROUNDING, linear_predictor, overall_status, without_aliases
 from simkit.estimands.rows import Inference
 from simkit.estimands.sums import average, column_totals, sample_size
 from simkit.estimands.wald import delta_variance, wald_inference
-from simkit.models.contract import Design, Estimates, Floats, Integers, Status
-from simkit.models.links import inverse_link, mean_slope
+from simkit.inference.estimates import Estimates, Status
+from simkit.inference.links import inverse_link, mean_slope
+from simkit.numerics.arrays import Floats, Integers
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import logit
 
-from simkit.compiled import kernel
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import ROUNDING
 from simkit.estimands.rows import Inference
 from simkit.estimands.sums import SAME_RISK, average, tally, total
-from simkit.models.contract import Codes, Design, Floats, Integers, Request, Status
+from simkit.inference.estimates import Request, Status
 from simkit.models.registry import fit_model, make_settings
+from simkit.numerics.arrays import Codes, Floats, Integers
+from simkit.numerics.compilation import kernel
 
 INWARDS = 1e-10  # how far from 0 and 1 a risk is kept before its logit is taken
 

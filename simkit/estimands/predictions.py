@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from simkit.compiled import kernel
+from simkit.design.matrices import Design, basis_of
 from simkit.estimands.sums import row_weights
-from simkit.models.basis import basis_of
-from simkit.models.contract import Codes, Design, Estimates, Flags, Floats, Integers, Status
-from simkit.models.links import inverse_link
-from simkit.models.strata import real_rows, sort_strata, stratified_problem
+from simkit.inference.estimates import Estimates, Status
+from simkit.inference.links import inverse_link
+from simkit.models.stratified.strata import real_rows, sort_strata, stratified_problem
+from simkit.numerics.arrays import Codes, Flags, Floats, Integers
+from simkit.numerics.compilation import kernel
 
 # A mean this close to 0 or 1 is on the boundary, as far as a constrained or least-squares fit can tell.
 ROUNDING = 1e-9

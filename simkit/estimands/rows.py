@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import nan
 
-from simkit.models.contract import Codes, Floats, Integers
+from simkit.numerics.arrays import Codes, Floats, Integers
 
 NUMBERS = ("estimate", "se", "lower", "upper", "p_value")  # the columns of an inference beside its status
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import VECTOR_MATH, kernel
-from simkit.models.contract import Design, Flags, Floats, Integers
+from simkit.design.matrices import Design
+from simkit.numerics.arrays import Flags, Floats, Integers
+from simkit.numerics.compilation import VECTOR_MATH, kernel
 
 SAME_RISK = 1e-9  # on the scale of log odds
 

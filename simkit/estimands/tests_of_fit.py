@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from simkit.compiled import kernel
+from simkit.design.matrices import Design, Outcome
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import ROUNDING, fitted_means, overall_status
 from simkit.estimands.rows import Inference
 from simkit.estimands.sums import row_weights, sample_size, tally, total
-from simkit.models.contract import Codes, Design, Estimates, Floats, Integers, Outcome, Status
+from simkit.inference.estimates import Estimates, Status
+from simkit.numerics.arrays import Codes, Floats, Integers
+from simkit.numerics.compilation import kernel
 
 TESTS = ("hosmer_lemeshow", "pearson", "breslow_day", "joint")
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from simkit.estimands.rows import Inference
-from simkit.models.contract import Codes, Estimates, Floats, Request, Settings
-from simkit.models.inference import add_wald
+from simkit.inference.estimates import Estimates, Request, Settings
+from simkit.inference.intervals import add_wald
+from simkit.numerics.arrays import Codes, Floats
 
 
 def wald_inference(

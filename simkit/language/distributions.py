@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 lazy from scipy import stats
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
+from simkit.numerics.compilation import kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from simkit.inference.estimates import STATUS_NAMES, Status
 from simkit.measures.cell import Cell, Quantity, has_interval, has_test, model_variance
 from simkit.measures.statistics import MISSING, Measured, allowing_for_truth, root, total
-from simkit.models.contract import STATUS_NAMES, Status
 
 
 def measure_cell(cell: Cell) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from simkit.estimands.rows import Rows, Truth
+from simkit.inference.estimates import Status
 from simkit.measures import parts, statistics
 from simkit.measures.parts import Part
 from simkit.measures.statistics import MISSING, Measured, Moments, Values
-from simkit.models.contract import Flags, Floats, Status
+from simkit.numerics.arrays import Flags, Floats
 
 COMPUTED_TRUTHS = ("limit", "population", "population_averaged")
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.rows import Rows
+from simkit.inference.estimates import SEPARATION_NAMES, STATUS_NAMES
 from simkit.language.expressions import Expression
 from simkit.measures.parts import Part
-from simkit.models.contract import SEPARATION_NAMES, STATUS_NAMES, Floats
+from simkit.numerics.arrays import Floats
 
 _STATUS_LABELS = np.array(STATUS_NAMES, dtype=object)
 _SEPARATION_LABELS = np.array([*SEPARATION_NAMES, "not_applicable"], dtype=object)

@@ -17,7 +17,7 @@ from simkit.measures.cell import Cell, Quantity
 from simkit.measures.columns import COLUMNS, check_columns, evaluate
 from simkit.measures.parts import Part
 from simkit.measures.statistics import Measured, allowing_for_truth, root
-from simkit.models.contract import Flags, Floats
+from simkit.numerics.arrays import Flags, Floats
 from simkit.study.resolved import Study
 
 # The names that no factor or measure may have. The summary's other columns give way: see `free_name`.

@@ -8,9 +8,10 @@ import pandas as pd
 
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.rows import NUMBERS, Rows, Truth
+from simkit.inference.estimates import SEPARATION_NAMES, STATUS_NAMES, Separation, Status
 from simkit.measures.builtin import STATUS_COUNTS, measure_cell
 from simkit.measures.cell import Cell
-from simkit.models.contract import SEPARATION_NAMES, STATUS_NAMES, Codes, Floats, Separation, Status
+from simkit.numerics.arrays import Codes, Floats
 
 _NEED_STATUS = (*STATUS_COUNTS, "nonconvergence_rate", "boundary_rate")
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simkit.estimands.rows import Rows
-from simkit.models.contract import Flags
+from simkit.numerics.arrays import Flags
 
 # The last bits of a long cell's sums depend on this, and on nothing about how its fits were stored.
 PART_ROWS = 2**17

@@ -11,7 +11,7 @@ from simkit.estimands.rows import NUMBERS, Rows, Truth
 from simkit.language.expressions import Expression
 from simkit.measures.columns import evaluate
 from simkit.measures.parts import Patched, flags_of
-from simkit.models.contract import Flags
+from simkit.numerics.arrays import Flags
 
 Pair = tuple[str, str]  # the labels of a method and an estimand
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 
 NAN = np.float64("nan")
 ZERO = np.float64(0)

@@ -5,21 +5,28 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+from simkit.design.matrices import Design, Outcome
 from simkit.errors import OptionError, SimkitError, unknown
-from simkit.models.conditional import CONDITIONAL_MODEL
-from simkit.models.contract import Design, Estimates, Model, Outcome, Request, Settings
+from simkit.inference.estimates import Estimates, Request, Settings
+from simkit.models.bias_reduction.firth import FIRTH_MODEL
+from simkit.models.bias_reduction.firth_variants import FLAC_MODEL, FLIC_MODEL
+from simkit.models.bias_reduction.log_f import LOG_F_MODEL
+from simkit.models.bias_reduction.median_bias import MEDIAN_BIAS_REDUCED_MODEL
+from simkit.models.categorical.multinomial import MULTINOMIAL_MODEL
+from simkit.models.categorical.ordinal import ORDINAL_MODEL
+from simkit.models.contract import Model
 from simkit.models.exact.model import EXACT_MODEL
-from simkit.models.firth import FIRTH_MODEL
-from simkit.models.firth_variants import FLAC_MODEL, FLIC_MODEL
-from simkit.models.glm import LOGISTIC_MODEL, MODIFIED_POISSON_MODEL, POISSON_MODEL, PROBIT_MODEL
-from simkit.models.linear import LINEAR_MODEL
-from simkit.models.log_binomial import LOG_BINOMIAL_MODEL
-from simkit.models.log_f import LOG_F_MODEL
-from simkit.models.mantel_haenszel import MANTEL_HAENSZEL_MODEL
-from simkit.models.median_bias import MEDIAN_BIAS_REDUCED_MODEL
-from simkit.models.multinomial import MULTINOMIAL_MODEL
-from simkit.models.ordinal import ORDINAL_MODEL
-from simkit.models.r_glm import fit_r_glm
+from simkit.models.generalised_linear.glm import (
+    LOGISTIC_MODEL,
+    MODIFIED_POISSON_MODEL,
+    POISSON_MODEL,
+    PROBIT_MODEL,
+)
+from simkit.models.generalised_linear.linear import LINEAR_MODEL
+from simkit.models.generalised_linear.log_binomial import LOG_BINOMIAL_MODEL
+from simkit.models.generalised_linear.r_glm import fit_r_glm
+from simkit.models.stratified.conditional import CONDITIONAL_MODEL
+from simkit.models.stratified.mantel_haenszel import MANTEL_HAENSZEL_MODEL
 
 _MODELS: list[Model] = [
     LOGISTIC_MODEL,

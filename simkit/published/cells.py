@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from simkit.errors import SimkitError, unknown
-from simkit.files.tables import Table, parse_table, read_bytes
+from simkit.files.data_files import Table, parse_table, read_bytes
 from simkit.measures.builtin import MEASURES
-from simkit.running.finding import ScenarioFinder
-from simkit.running.needs import Need, Pair
+from simkit.running.scenario_lookup import ScenarioFinder
+from simkit.running.wanted_fits import Need, Pair
 from simkit.study.resolved import Study
 
 ADDED_COLUMNS = ("ours", "ours_mcse", "our_replicates", "second_look", "z", "z_limit", "agrees")

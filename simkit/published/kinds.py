@@ -7,11 +7,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from simkit.estimands.rows import Rows
+from simkit.inference.estimates import Status
 from simkit.language.expressions import Expression
 from simkit.measures.builtin import MEASURES
 from simkit.measures.columns import COLUMNS, columns_of
 from simkit.measures.custom import read_measure
-from simkit.models.contract import Status
 
 _SPREADS = ("variance", "mse", "rmse", "empirical_se", "sd")
 

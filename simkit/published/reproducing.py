@@ -16,10 +16,10 @@ from simkit.measures.scenario import summarize_scenario
 from simkit.published.cells import PublishedCell, read_cells
 from simkit.published.kinds import kind_of
 from simkit.published.rule import Ours, z_limit, z_score
-from simkit.running.finishing import locate, summarize_located
-from simkit.running.needs import Need, Pair
 from simkit.running.results import Results
 from simkit.running.runner import Run, StudyLike, open_run, resolve
+from simkit.running.wanted_fits import Need, Pair
+from simkit.running.writing_results import locate, summarize_located
 from simkit.store.fits import FitReader
 from simkit.study.resolved import Study
 

@@ -7,7 +7,7 @@ import yaml
 
 from simkit.reporting.formats import Table
 from simkit.reporting.overview import Overview
-from simkit.reporting.tables import truth_tables
+from simkit.reporting.summary_tables import truth_tables
 
 _MOST_LEVELS = 30
 _SOURCES = frozendict(

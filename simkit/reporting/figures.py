@@ -11,7 +11,7 @@ from simkit.reporting.overview import Names, Overview, spread_out
 from simkit.reporting.plots import agreement, curves, heatmaps, lollipops, loops, replicates
 from simkit.reporting.plots.panels import add_notes
 from simkit.reporting.style import figure_style
-from simkit.reporting.tables import default_measures
+from simkit.reporting.summary_tables import default_measures
 from simkit.store.stored import Stored
 
 MOST_CURVE_PANELS = 16

@@ -14,8 +14,8 @@ import jinja2
 from markupsafe import Markup
 
 from simkit.errors import SimkitError
+from simkit.inference.estimates import STATUS_NAMES
 from simkit.measures.builtin import MEASURES
-from simkit.models.contract import STATUS_NAMES
 from simkit.reporting import ademp
 from simkit.reporting.cautions import cautions
 from simkit.reporting.figures import draw
@@ -24,7 +24,7 @@ from simkit.reporting.gallery import Choice, choose_figures
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots.agreement import verdicts
 from simkit.reporting.style import FILE_TYPES, figure_bytes, fix_layout
-from simkit.reporting.tables import measure_table
+from simkit.reporting.summary_tables import measure_table
 from simkit.store.drawn import publish_report
 from simkit.store.folder import REPORT
 from simkit.store.stored import Stored

@@ -8,9 +8,9 @@ import pandas as pd
 
 from simkit.errors import SimkitError
 from simkit.estimands.rows import NUMBERS, Rows, Truth
+from simkit.inference.estimates import SEPARATION_NAMES, STATUS_NAMES
 from simkit.language.expressions import parse
 from simkit.measures.scoring import Scored, Scoring
-from simkit.models.contract import SEPARATION_NAMES, STATUS_NAMES
 from simkit.store.stored import Stored
 
 Row = Mapping[Any, Any]  # of the summary

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from simkit.data.layouts import layout_of, outcome_of
+from simkit.design.batch import Batch
 from simkit.errors import RunFailed
 from simkit.estimands.rows import Truth
-from simkit.language.batch import Batch
+from simkit.inference.estimates import Status
+from simkit.inference.separation import separation_of
 from simkit.measures.scenario import summarize_scenario
-from simkit.models.contract import Status
-from simkit.models.separation import separation_of
-from simkit.running.needs import check_columns, need_of
+from simkit.running.wanted_fits import check_columns, need_of
 from simkit.simulation import plan
 from simkit.simulation.plan import Pair
 from simkit.simulation.replicates import Sample, samples, simulate
-from simkit.simulation.truths import truths
 from simkit.study.process import Process
 from simkit.study.resolved import Scenario, Study
+from simkit.truths.rules import truths
 
 MOST_SCENARIOS = 24
 _REPLICATES = 400

@@ -6,8 +6,8 @@ import numpy as np
 lazy import pandas as pd
 
 from simkit.errors import SimkitError
+from simkit.running.keys import fit_key
 from simkit.simulation import plan
-from simkit.simulation.keys import fit_key
 from simkit.simulation.replicates import simulate
 from simkit.store.folder import KEYS
 from simkit.store.stored import Stored

@@ -10,11 +10,11 @@ lazy import pandas as pd
 lazy from matplotlib.figure import Figure
 
 from simkit.errors import SimkitError
-from simkit.running.finding import ScenarioFinder
+from simkit.running.scenario_lookup import ScenarioFinder
 from simkit.store.stored import Stored
 lazy from simkit.reporting.figures import plot
 lazy from simkit.reporting.report import write_report
-lazy from simkit.reporting.tables import summary_html, summary_table
+lazy from simkit.reporting.summary_tables import summary_html, summary_table
 lazy from simkit.running.redrawing import check_redrawn
 lazy from simkit.running.workers import one_blas_thread
 lazy from simkit.simulation import plan, replicates

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from simkit.errors import SimkitError
-from simkit.running import filling
-from simkit.running.backlog import Backlog
-from simkit.running.finishing import digest, finish
-from simkit.running.needs import Need, check_columns, keys_of, need_of, share_of
+from simkit.running import computing_fits
+from simkit.running.missing_fits import Backlog
 from simkit.running.progress import Progress, notice
 from simkit.running.results import Results
+from simkit.running.wanted_fits import Need, check_columns, keys_of, need_of, share_of
 from simkit.running.workers import Workers, one_blas_thread
+from simkit.running.writing_results import digest, finish
 from simkit.store import publishing
 from simkit.store.fits import FitStore, encode, gaps
 from simkit.store.folder import claim, is_results_folder, read_manifest, reading_from, set_aside, writing_to
@@ -128,7 +128,7 @@ class Run:
     def complete(self) -> Results:
         """Fit what is missing, and write the tables unless those in the folder still stand."""
         reused, computed = self.fill(self.needs)
-        filling.check_methods_work(self.needs, self.store)
+        computing_fits.check_methods_work(self.needs, self.store)
         with reading_from(self.folder):
             strays, damaged = publishing.strays(self.folder), publishing.damaged_tables(self.folder)
         for path in damaged:
@@ -155,7 +155,7 @@ class Run:
             for start, stop in gaps(self.store.spans.get(key, []), need.start, need.stop)
         )
         shared = f"{total - reused - missing:,} the same as others, " * (total > reused + missing)
-        truths = filling.pilot(backlog)
+        truths = computing_fits.pilot(backlog)
         self.progress.stop_if_interrupted()
         # Only now that the pilot has found no bad input is anything written.
         scratch = self._claim()
@@ -174,7 +174,7 @@ class Run:
         if truths:
             self.store.add(encode([], truths), scratch)
         if backlog:
-            filling.fill(backlog, self.store, scratch, self._workers, self.progress)
+            computing_fits.fill(backlog, self.store, scratch, self._workers, self.progress)
         return reused, missing
 
     def write_report(self, results: Results) -> None:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from simkit.errors import RunFailed, SimkitError
 from simkit.estimands.rows import Rows, Truth
-from simkit.running.needs import Pair
+from simkit.running.keys import fit_key, truth_key
+from simkit.running.wanted_fits import Pair
 from simkit.simulation import plan
-from simkit.simulation.keys import fit_key, truth_key
 from simkit.simulation.replicates import Simulated, simulate
-from simkit.simulation.truths import truths
 from simkit.store.fits import FitFile, Fitted, encode
 from simkit.study.resolved import Scenario
+from simkit.truths.rules import truths
 
 # A scenario's cost is only a guess until it has been timed, so its steps start short and grow.
 _FIRST_STEP = 1024

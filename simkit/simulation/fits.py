@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from simkit.models.contract import Estimates, Flags
+from simkit.inference.estimates import Estimates
+from simkit.numerics.arrays import Flags
 
 
 @dataclass

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from simkit.data.base_rows import distinct_rows
+from simkit.design.batch import Batch, constant_column
+from simkit.design.layout import Layout
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError
 from simkit.estimands.contrasts import PartlyHeld, standardised_contrast
 from simkit.estimands.metrics import prediction_metric
 from simkit.estimands.predictions import fitted_means, is_estimable
 from simkit.estimands.rows import Inference, Rows
 from simkit.estimands.tests_of_fit import test_of_fit
-from simkit.language.batch import Batch, constant_column
+from simkit.inference.estimates import Estimates, Request, Separation, Settings, Status
+from simkit.inference.separation import separation_of
 from simkit.language.formulas import Formula
-from simkit.language.layout import Layout
 from simkit.language.user_code import UserFunction
-from simkit.models.contract import Design, Estimates, Floats, Integers, Request, Separation, Settings, Status
 from simkit.models.registry import fit_model
-from simkit.models.separation import separation_of
+from simkit.numerics.arrays import Floats, Integers
 from simkit.simulation.fits import Fits
 from simkit.simulation.groups import groups_with_terms, redrawn_groups
 from simkit.simulation.plan import Analysis, Target, category_and_column

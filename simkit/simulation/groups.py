@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from simkit.data.layouts import layout_of
+from simkit.data.projection import ModelSpace, held_groups
 from simkit.language.formulas import Formula
-from simkit.simulation.projection import ModelSpace, held_groups
 from simkit.study.process import Drawn, Process
 from simkit.study.resolved import Scenario
 

@@ -8,17 +8,18 @@ from weakref import WeakKeyDictionary
 from simkit.data import enumeration, streams
 from simkit.data.layouts import check_levels, layout_of, may_be_text, outcome_of, values_of
 from simkit.data.samples import expected_rows
+from simkit.design.layout import Layout, level_name
+from simkit.design.matrices import Outcome
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS
 from simkit.estimands.metrics import METRICS
 from simkit.estimands.tests_of_fit import check_test
+from simkit.inference.estimates import Settings
+from simkit.inference.links import LINKS
 from simkit.language.expressions import Expression
-from simkit.language.layout import Layout, level_name
 from simkit.language.terms import find_term, split_term
 from simkit.language.tree import Name
 from simkit.language.user_code import UserFunction
-from simkit.models.contract import Outcome, Settings
-from simkit.models.links import LINKS
 from simkit.models.registry import MODELS, check_design
 from simkit.simulation import statsmodels_fits
 from simkit.study.process import Process, Regression, check_cells

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simkit.data.enumeration import enumeration_of
-from simkit.data.frames import frame_of
 from simkit.data.requirement import sample_until_met
 from simkit.data.samples import Sampler, expected_rows, gather
 from simkit.data.solving import solve
 from simkit.data.streams import Attempt, Training, block_size, candidate_rows
+from simkit.design.batch import Batch
+from simkit.design.frames import frame_of
 from simkit.estimands.rows import Rows
-from simkit.language.batch import Batch
 from simkit.language.user_code import UserFunction
-from simkit.models.contract import Floats, Integers
+from simkit.numerics.arrays import Floats, Integers
 from simkit.simulation import plan
 from simkit.simulation.fitting import Data, fit_targets
 from simkit.simulation.groups import known_groups

@@ -13,12 +13,14 @@ lazy import statsmodels.formula.api as formulas
 lazy from statsmodels.base.model import LikelihoodModel
 lazy from statsmodels.genmod import cov_struct, families
 
+from simkit.design.batch import Batch
+from simkit.design.layout import Layout
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
-from simkit.language.batch import Batch
-from simkit.language.layout import Layout
-from simkit.models.contract import Design, Estimates, Flags, Integers, Request, Separation, Status
+from simkit.inference.estimates import Estimates, Request, Separation, Status
+from simkit.inference.separation import separation_of
 from simkit.models.registry import fit_model, make_settings
-from simkit.models.separation import separation_of
+from simkit.numerics.arrays import Flags, Integers
 from simkit.simulation.fits import Fits
 from simkit.study.process import SET, Process
 from simkit.study.resolved import Method, Statsmodels

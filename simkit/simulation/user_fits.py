@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from simkit.data.frames import frame_of
 from simkit.data.streams import generator
+from simkit.design.batch import Batch
+from simkit.design.frames import frame_of
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import overall_status
 from simkit.estimands.rows import NUMBERS
-from simkit.language.batch import Batch
+from simkit.inference.estimates import STATUS_NAMES, Estimates, Status
 from simkit.language.terms import find_term
 from simkit.language.user_code import UserFunction
-from simkit.models.contract import STATUS_NAMES, Estimates, Status
 from simkit.simulation.fits import Fits
 from simkit.study.process import Process
 from simkit.study.resolved import Method

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from simkit.models.contract import Flags
+from simkit.numerics.arrays import Flags
 
 
 def numbers(values: NDArray[Any], missing: Flags | None = None) -> pa.Array:

@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from simkit.errors import RunFailed
 from simkit.estimands.rows import Rows, Truth
-from simkit.models.contract import Status
+from simkit.inference.estimates import Status
 from simkit.store import arrays
 from simkit.store.folder import FITS, SUPERSEDED, checksum, entries, reading_from, write_whole, writing_to
 

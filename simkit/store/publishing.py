@@ -29,8 +29,8 @@ from simkit.store.folder import (
     write_whole,
 )
 from simkit.store.keys import Keys, current_keys
+from simkit.store.parquet_files import describe
 from simkit.store.superseded import Replaced, compare_with_current, supersede
-from simkit.store.tables import describe
 
 _PART = re.compile(r"part-\d{6}\.parquet")
 

@@ -13,7 +13,7 @@ from simkit.study.process import Column, digest
 from simkit.study.schema import TableEntry
 from simkit.study.source import Source
 from simkit.study.uses import Use, Uses
-lazy from simkit.files.tables import load_table
+lazy from simkit.files.data_files import load_table
 lazy from simkit.study.table_columns import levels_of, read_column
 
 

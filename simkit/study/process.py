@@ -33,11 +33,6 @@ def portable_digest(*parts: object) -> str:
     return digest(_LONG_FRACTION.sub(lambda number: f"{float(number[0]):.12g}", repr(parts)))
 
 
-def is_hidden(name: str) -> bool:
-    """Tell the columns that simkit makes for itself, which no data set shows."""
-    return name.startswith("(")
-
-
 def check_cells(rows: float, columns: int) -> None:
     """Refuse a data set that is too large to hold."""
     if rows > MAX_CELLS / max(columns, 1):

@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import Any
 
 from simkit.errors import SimkitError
+from simkit.inference.links import LINKS
 from simkit.language.expressions import Expression
 from simkit.language.terms import multiplicands, product_key
 from simkit.language.tree import Call, Name, Node, spell
 from simkit.language.wilkinson import for_member
-from simkit.models.links import LINKS
 from simkit.study.process import Coefficient, Regression
 from simkit.study.schema import FAMILIES, RegressionEntry
 from simkit.study.scope import Scope

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from simkit.inference.estimates import Settings
 from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
 from simkit.language.user_code import UserFunction
-from simkit.models.contract import Settings
 from simkit.study.process import Process
 from simkit.study.source import Source
 

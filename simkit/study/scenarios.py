@@ -14,7 +14,7 @@ from simkit.study.resolved import FactorValue
 from simkit.study.schema import StudyFile
 from simkit.study.scope import MAX_SCENARIOS, Scope
 from simkit.study.source import ONLY_SCENARIO, Source
-lazy from simkit.files.tables import parse_table
+lazy from simkit.files.data_files import parse_table
 
 Row = dict[str, Any]
 

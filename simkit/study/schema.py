@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from simkit.errors import OptionError, unknown
+from simkit.inference.links import LINKS
 from simkit.language.user_code import REFERENCE
-from simkit.models.links import LINKS
 from simkit.models.registry import MODELS
 from simkit.study.source import PlacedError, Source
 

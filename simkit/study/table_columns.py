@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
+from simkit.design.layout import in_alphabetical_order, level_name
 from simkit.errors import SimkitError
 from simkit.files.cells import ANY_NUMBER, MISSING, SPREADSHEET_ERROR, widened
-from simkit.files.tables import Table
-from simkit.language.layout import in_alphabetical_order, level_name
+from simkit.files.data_files import Table
 from simkit.study.labels import check_compared
 from simkit.study.uses import Use, Uses, labels_in
 

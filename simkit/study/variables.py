@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from simkit.design.batch import is_hidden
 from simkit.errors import SimkitError, unknown
 from simkit.language.distributions import DISTRIBUTIONS
 from simkit.language.expressions import Expression
@@ -15,17 +16,7 @@ from simkit.language.tree import Call, Name, Node, spell
 from simkit.language.wilkinson import for_member
 from simkit.study.covariate_table import CovariateTable
 from simkit.study.labels import is_band, refuse_if_dated
-from simkit.study.process import (
-    KEEP,
-    Column,
-    Computed,
-    Drawn,
-    Regression,
-    Variable,
-    check_cells,
-    digest,
-    is_hidden,
-)
+from simkit.study.process import KEEP, Column, Computed, Drawn, Regression, Variable, check_cells, digest
 from simkit.study.regressions import resolve_regression
 from simkit.study.schema import DataEntry, DrawEntry, RegressionEntry, is_function
 from simkit.study.scope import Scope, finite, whole

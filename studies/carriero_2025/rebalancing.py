@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
-from simkit.models.contract import Design, Request
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Request
 from simkit.models.registry import fit_model, make_settings
 
 R_GLM = make_settings("logistic", algorithm="r_glm", interval="none")

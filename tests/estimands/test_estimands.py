@@ -7,12 +7,13 @@ import pytest
 from scipy.special import expit, logit, ndtr
 from statsmodels.stats.contingency_tables import StratifiedTable
 
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError
 from simkit.estimands import tests_of_fit
 from simkit.estimands.contrasts import CONTRASTS, standardised_contrast
 from simkit.estimands.metrics import METRICS, prediction_metric
 from simkit.estimands.predictions import fitted_means
-from simkit.models.contract import Design, Estimates, Request, Status
+from simkit.inference.estimates import Estimates, Request, Status
 from simkit.models.registry import MODELS, fit_model, make_settings
 
 FOLDER = Path(__file__).parents[1] / "reference" / "estimands"

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 import simkit
 from simkit import SimkitError
+from simkit.design.matrices import Design
 from simkit.estimands.clusters import clustered_variance
-from simkit.models.contract import Design
 
 FAULTS = Path(__file__).parents[1] / "faults"
 DIFFERENCE = {"rd": {"contrast": "risk_difference", "of": "x"}}

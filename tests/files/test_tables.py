@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from simkit.errors import SimkitError
-from simkit.files.tables import load_table, parse_table
+from simkit.files.data_files import load_table, parse_table
 
 CLEAN = "dose,arm,y\n-1.5,none,1\n2,exact,0\n,none,1\n0.25,,0\n"
 

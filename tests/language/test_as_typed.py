@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import simkit
-from simkit.language.batch import Batch
+from simkit.design.batch import Batch
+from simkit.design.layout import make_layout
 from simkit.language.formulas import parse_formula
-from simkit.language.layout import make_layout
 from simkit.language.terms import find_term
 
 # Each operator with its precedence, so that an expression is typed with only the brackets that it needs.

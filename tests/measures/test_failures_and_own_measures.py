@@ -6,9 +6,9 @@ from pytest import approx
 
 from simkit import SimkitError
 from simkit.estimands.rows import Rows, Truth
+from simkit.inference.estimates import Status
 from simkit.measures.custom import SUMMARY_COLUMNS, check_measures
 from simkit.measures.scenario import summarize_scenario
-from simkit.models.contract import Status
 from simkit.study.reading import read_study
 
 INF, NAN = np.inf, np.nan

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from simkit.models.contract import STATUS_NAMES, Design
+from simkit.design.matrices import Design
+from simkit.inference.estimates import STATUS_NAMES
 from simkit.models.registry import fit_model, make_settings
 
 REFERENCE = Path(__file__).parent.parent / "reference"

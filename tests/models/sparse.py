@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from simkit.models.contract import Design
+from simkit.design.matrices import Design
 
 
 def sparse_design(seed, replicates, covariates, fewest=5, most=200):

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from simkit.errors import SimkitError
-from simkit.models.contract import Request, Status
+from simkit.inference.estimates import Request, Status
 from simkit.models.registry import check_design, fit_model, make_settings
 from tests.models.samples import REFERENCE, assert_same, design_of, fit, stacked
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from simkit.models.contract import Design, Request, Status
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Request, Status
 from simkit.models.registry import MODELS, check_design, fit_model, make_settings
 from tests.models.samples import NUMBERS
 

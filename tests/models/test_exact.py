@@ -10,8 +10,9 @@ from scipy import stats
 from scipy.optimize import brentq
 from scipy.special import gammaln, logsumexp
 
+from simkit.design.matrices import Design
 from simkit.errors import SimkitError
-from simkit.models.contract import Design, Status
+from simkit.inference.estimates import Status
 from simkit.models.registry import check_design, fit_model, make_settings
 from tests.models.samples import NUMBERS, assert_same, design_of, fit
 

@@ -9,15 +9,15 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_expit, logit
 from scipy.stats import chi2
 
-from simkit.models.basis import basis_of
-from simkit.models.contract import Design, Request, Status
-from simkit.models.firth import fit_firth
-from simkit.models.firth_search import search, survey
-from simkit.models.jeffreys import PENALISED
-from simkit.models.newton import EXACT, maximise, sample_of
-from simkit.models.profile import hold
+from simkit.design.matrices import Design, basis_of
+from simkit.inference.estimates import Request, Status
+from simkit.inference.separation import logistic_start
+from simkit.models.bias_reduction.firth import fit_firth
+from simkit.models.bias_reduction.firth_search import search, survey
+from simkit.models.bias_reduction.jeffreys import PENALISED
 from simkit.models.registry import fit_model, make_settings
-from simkit.models.separation import logistic_start
+from simkit.numerics.newton import EXACT, maximise, sample_of
+from simkit.numerics.profile import hold
 from tests.models.multistart import shortfalls
 from tests.models.samples import design_of
 from tests.models.sparse import long_tailed_design, replicate, sparse_design

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from simkit.models.basis import basis_of
-from simkit.models.contract import Design, Request, Status
+from simkit.design.matrices import Design, basis_of
+from simkit.inference.estimates import Request, Status
 from simkit.models.registry import fit_model, make_settings
 from tests.models.sparse import sparse_design
 

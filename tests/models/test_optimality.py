@@ -6,7 +6,8 @@ from scipy.optimize import minimize, nnls
 from scipy.special import expit, log_expit
 from scipy.stats import chi2, norm
 
-from simkit.models.contract import Design, Request, Status
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Request, Status
 from simkit.models.registry import fit_model, make_settings
 from tests.models.sparse import replicate, sparse_design
 

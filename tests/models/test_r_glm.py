@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from simkit.models.contract import Request, Separation, Status
+from simkit.inference.estimates import Request, Separation, Status
 from simkit.models.registry import MODELS, fit_model, make_settings
 from tests.models.samples import REFERENCE, design_of, fit, stacked
 

@@ -10,7 +10,7 @@ from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.stats.contingency_tables import StratifiedTable
 
 from simkit.errors import SimkitError
-from simkit.models.contract import Request, Separation
+from simkit.inference.estimates import Request, Separation
 from simkit.models.registry import check_design, fit_model, make_settings
 from tests.models.limits import assert_fates, assert_profiles
 from tests.models.samples import assert_same, design_of, fit

@@ -6,8 +6,8 @@ import pytest
 
 from simkit.estimands.rows import Truth
 from simkit.measures.naming import free_name
-from simkit.reporting.tables import summary_table
-from simkit.running import finishing
+from simkit.reporting.summary_tables import summary_table
+from simkit.running import writing_results
 
 TRUTHS = {
     "right": Truth(1.5, 0, "generating", limit=1.500001),
@@ -19,12 +19,12 @@ TRUTHS = {
 @pytest.fixture
 def run(run_study, monkeypatch):
     """Run a study whose methods have the truths above."""
-    locate = finishing.locate
+    locate = writing_results.locate
 
     def with_truths(need, store):
         return locate(need, store)._replace(truths={pair: TRUTHS[pair[0]] for pair in need.truths})
 
-    monkeypatch.setattr(finishing, "locate", with_truths)
+    monkeypatch.setattr(writing_results, "locate", with_truths)
     methods = {name: {"model": "logistic"} for name in TRUTHS}
     return lambda factors, **sections: run_study({"n": 200, **factors}, methods, replicates=20, **sections)
 

@@ -12,7 +12,7 @@ from simkit.cli import main
 from simkit.measures.builtin import MEASURES
 from simkit.reporting.cautions import cautions
 from simkit.reporting.overview import Overview
-from simkit.reporting.tables import summary_html, summary_table
+from simkit.reporting.summary_tables import summary_html, summary_table
 
 
 def prose(text):
@@ -56,7 +56,7 @@ def test_csv_holds_every_row_and_column_to_well_within_its_error(crossed):
 
 
 def test_a_large_table_is_abridged_over_every_level(crossed, monkeypatch):
-    monkeypatch.setattr("simkit.reporting.tables.MOST_ROWS", 150)
+    monkeypatch.setattr("simkit.reporting.summary_tables.MOST_ROWS", 150)
     text = summary_table(crossed)
     assert re.search(r"Showing \d+ of 54 scenarios", text)
     assert "normal" in text and "skewed" in text

@@ -111,8 +111,10 @@ def script(*arguments, fork=False):
     return f"""
 import sys
 from simkit.cli import main
-from simkit.running import filling, runner, workers
-filling.TASK_SECONDS, workers.WORTH_STARTING = 0.05, 0
+from simkit.running import computing_fits
+from simkit.running import runner
+from simkit.running import workers
+computing_fits.TASK_SECONDS, workers.WORTH_STARTING = 0.05, 0
 if {fork}:
     runner.Workers = lambda jobs, may_fork: workers.Workers(jobs, True)
 sys.argv[1:] = {list(map(str, arguments))!r}

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import simkit
-from simkit.running import backlog, filling, finishing, needs
+from simkit.running import computing_fits, missing_fits, wanted_fits, writing_results
 from tests.running.studies import (
     METHOD,
     STUDY,
@@ -57,10 +57,10 @@ def test_an_edit_computes_only_what_it_must_and_can_be_undone(tmp_path, changes,
 
 
 def test_any_history_of_edits_shards_and_cleaning_ends_as_a_clean_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(finishing, "FILE_ROWS", 97)
+    monkeypatch.setattr(writing_results, "FILE_ROWS", 97)
     rng, out = random.Random(1), tmp_path / "out"
     for _ in range(8):
-        monkeypatch.setattr(backlog, "FILE_ROWS", rng.choice([41, 150, 10_000]))
+        monkeypatch.setattr(missing_fits, "FILE_ROWS", rng.choice([41, 150, 10_000]))
         changes = rng.choice(list(EDITS.values()))[0] | {"replicates": rng.randint(1, 90)}
         run(study(**changes), out, shard=(rng.randint(1, 3), 3))
         if rng.random() < 0.5:
@@ -105,9 +105,9 @@ def test_editing_a_table_replaces_the_scenarios_that_read_the_edited_rows(tmp_pa
 
 
 def test_fits_of_other_numerical_code_stay_readable_and_are_not_mixed_in(tmp_path, monkeypatch):
-    out, real_key = tmp_path / "out", needs.fit_key
+    out, real_key = tmp_path / "out", wanted_fits.fit_key
     with monkeypatch.context() as older:
-        older.setattr(needs, "fit_key", lambda scenario, pair: "older" + real_key(scenario, pair))
+        older.setattr(wanted_fits, "fit_key", lambda scenario, pair: "older" + real_key(scenario, pair))
         run(study(), out)
     old = simkit.load(out)
     assert len(old.replicates) == 240
@@ -119,7 +119,7 @@ def test_fits_of_other_numerical_code_stay_readable_and_are_not_mixed_in(tmp_pat
 
 
 def test_pandas_and_duckdb_see_each_current_row_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(finishing, "FILE_ROWS", 50)
+    monkeypatch.setattr(writing_results, "FILE_ROWS", 50)
     out = tmp_path / "out"
     run(study(), out)
     results = run(study(replicates=70, factors={"n": [10, 15], "slope": 0.8}, methods={"plain": ML}), out)
@@ -142,8 +142,8 @@ def test_pandas_and_duckdb_see_each_current_row_once(tmp_path, monkeypatch):
 def test_a_finished_study_is_left_as_it_is(tmp_path, monkeypatch):
     run(study(), tmp_path)
     before = everything(tmp_path)
-    monkeypatch.setattr(filling, "simulate", None)
-    monkeypatch.setattr(finishing, "summarize_scenario", None)
+    monkeypatch.setattr(computing_fits, "simulate", None)
+    monkeypatch.setattr(writing_results, "summarize_scenario", None)
     assert run(study(), tmp_path).reused == 240
     assert everything(tmp_path) == before
 

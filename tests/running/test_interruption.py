@@ -13,7 +13,7 @@ import pytest
 
 import simkit
 from simkit.errors import RunFailed, SimkitError
-from simkit.running import backlog
+from simkit.running import missing_fits
 from simkit.store.folder import claim
 from tests.running.studies import (
     clean,
@@ -91,7 +91,7 @@ def fail_at(monkeypatch, moment, error, *names):
 
 
 def test_a_disk_that_fills_at_any_write_leaves_the_earlier_results_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(backlog, "FILE_ROWS", 60)
+    monkeypatch.setattr(missing_fits, "FILE_ROWS", 60)
     run(study(), tmp_path / "first")
     earlier, grown, reused = tables(tmp_path / "first"), clean_tables(study(replicates=90), tmp_path), []
     for moment in itertools.count():
@@ -229,7 +229,7 @@ def risky(slope):
 
 
 def test_bad_input_in_any_scenario_touches_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("simkit.running.filling._PILOT_SECONDS", 60)
+    monkeypatch.setattr("simkit.running.computing_fits._PILOT_SECONDS", 60)
     run(study(), tmp_path / "old")
     before = everything(tmp_path / "old")
     for out in ("old", "new"):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import simkit
-from simkit.running.needs import need_of
+from simkit.running.wanted_fits import need_of
 from simkit.study.reading import read_study
 from tests.running.studies import ROOT, clean_tables, run, study, tables, write_study
 

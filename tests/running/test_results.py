@@ -12,7 +12,7 @@ import statsmodels.api as sm
 
 import simkit
 from simkit.errors import SimkitError
-from simkit.running import finishing, progress
+from simkit.running import progress, writing_results
 from simkit.store import stored
 from tests.running.studies import ROOT, command, run, study, write_own_study, write_study
 
@@ -93,7 +93,7 @@ def test_a_factor_cannot_hide_behind_a_measure():
 
 
 def test_a_filtered_read_equals_filtering_everything(monkeypatch):
-    monkeypatch.setattr(finishing, "FILE_ROWS", 50)
+    monkeypatch.setattr(writing_results, "FILE_ROWS", 50)
     results = run(study())
     rows, scenario = results.replicates, results.summary["scenario"].iloc[-1]
     found = results.read_replicates([scenario], "ml", columns=["se", "replicate"], replicates=range(25, 36))
@@ -175,7 +175,7 @@ try:
     main(["--help"])
 except SystemExit:
     assert "numpy" not in sys.modules
-import simkit.running.tasks, simkit.running.finishing
+import simkit.running.tasks, simkit.running.writing_results
 assert not {"pandas", "formulaic", "scipy.stats", "statsmodels", "matplotlib"} & set(sys.modules)
 """
     finished = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)

@@ -13,8 +13,8 @@ from distributed import LocalCluster
 from joblib.externals.loky import get_reusable_executor
 
 from simkit.errors import RunFailed, SimkitError
-from simkit.running import cluster, filling, tasks, workers
-from simkit.running.needs import need_of
+from simkit.running import cluster, computing_fits, tasks, workers
+from simkit.running.wanted_fits import need_of
 from simkit.study.reading import read_study
 from tests.running.studies import ROOT, clean_tables, run, script, study, tables, write_own_study, write_study
 
@@ -41,8 +41,10 @@ def test_forked_workers_give_the_bits_of_one_and_serve_only_built_in_methods(tmp
     # In a process of its own, since this one may have threads.
     code = f"""
 import multiprocessing, threading
-from simkit.running import filling, runner, workers
-filling._PROBE_SECONDS = 1e-4
+from simkit.running import computing_fits
+from simkit.running import runner
+from simkit.running import workers
+computing_fits._PROBE_SECONDS = 1e-4
 workers.WORTH_STARTING = 0
 with runner.open_run(runner.read_study({str(path)!r}), {str(tmp_path / "out")!r}, jobs=2) as run:
     run.complete()
@@ -91,7 +93,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_bits(tmp_path, monkey
     path, log = write_own_study(tmp_path, replicates=100), tmp_path / "log"
     expected, resolved = clean_tables(path, tmp_path), read_study(path)
     (tmp_path / "own.py").unlink()  # workers have only what they are sent
-    monkeypatch.setattr(filling, "TASK_SECONDS", 0.1)
+    monkeypatch.setattr(computing_fits, "TASK_SECONDS", 0.1)
     environment = {"CALL_LOG": str(log), "ACT": "kill_self 60", "PYTHONPATH": str(ROOT)}
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50, "env": environment}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "allowed_failures": 1}

@@ -3,8 +3,8 @@
 import gc
 
 from simkit.data.drawing import Drawing
-from simkit.language.batch import Batch
-from simkit.models.contract import Design
+from simkit.design.batch import Batch
+from simkit.design.matrices import Design
 from simkit.models.registry import MODELS
 
 

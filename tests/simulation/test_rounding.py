@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simkit.models.contract import Status
+from simkit.inference.estimates import Status
 
 
 def test_a_contrast_pinned_by_a_constraint_has_no_test(toy):

@@ -12,7 +12,7 @@ from scipy import special, stats
 import simkit
 from simkit.published.cells import read_cells
 from simkit.published.listing import disagreements
-from simkit.running.needs import need_of
+from simkit.running.wanted_fits import need_of
 from simkit.study.reading import read_study
 
 STUDIES = Path(__file__).resolve().parents[2] / "studies"

@@ -11,7 +11,7 @@ import pytest
 
 from simkit import SimkitError
 from simkit.cli import main
-from simkit.running.needs import need_of
+from simkit.running.wanted_fits import need_of
 from simkit.simulation.replicates import dataset
 from simkit.study.reading import parse_override, read_study, restore_study
 from simkit.study.schema import json_schema

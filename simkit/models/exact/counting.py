@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.distribution import Distribution, listed, single
 from simkit.models.exact.fold import best_fold
 from simkit.models.exact.forecast import HOPELESS, forecast
@@ -14,6 +12,8 @@ from simkit.models.exact.join import meet
 from simkit.models.exact.lines import LOW, MOST_WORK, SIZE, START, STATE_WORK
 from simkit.models.exact.route import dense_route, plain_route
 from simkit.models.exact.sweep import Counting, sweep_in_place
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
 
 _TRIVIAL = math.log(1e6)  # work so small that a better way is not worth compiling
 _DOUBTFUL = math.log(MOST_WORK / 100)  # a forecast from which the real work may pass the limit

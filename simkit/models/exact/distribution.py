@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.groups import sorted_rows
 from simkit.models.exact.windows import log_add
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
 
 _RUN = 32  # neighbouring half sums that one value stands for in a coarse distribution
 _MOST_PAIRS = 2**21  # of half sums that may be written out in full

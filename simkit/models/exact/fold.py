@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Integers
 from simkit.models.exact.forecast import Plan, distinct_sums
 from simkit.models.exact.groups import EVENTS, STRATUM, SUMS, TRIALS, X, reordered, sorted_rows
 from simkit.models.exact.lines import MOST_WORK, STATE_WORK
-from simkit.models.lanes import routine
+from simkit.numerics.arrays import Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import routine
 
 _EMPTIEST = 8  # folded windows hold at most about this many cells for each one that is of use
 

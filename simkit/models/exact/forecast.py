@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from simkit.models.contract import Integers
 from simkit.models.exact.groups import EVENTS, STRATUM, SUMS, TRIALS, X
 from simkit.models.exact.lines import FAR, MOST_WORK, SLOW_WORK
-from simkit.models.lanes import routine
+from simkit.numerics.arrays import Integers
+from simkit.numerics.vectors import routine
 
 HOPELESS = math.log(100 * MOST_WORK)  # forecasts are rough, so only one this large is believed
 _LARGEST_LOG = 700.0  # of a count that still fits a float

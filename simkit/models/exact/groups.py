@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
-from simkit.models.lanes import routine
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import routine
 
 # Columns of a table of groups. From SUMS on come the columns whose sums are held fixed: first a 1,
 # which counts events, then the nuisance covariates. X is the covariate under test.

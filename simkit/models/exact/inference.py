@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Status
+from simkit.inference.estimates import Status
 from simkit.models.exact.distribution import Distribution, coarsened, write_out
 from simkit.models.exact.tails import ABOVE, BELOW, EQUAL, Tails, cut, sum_moments
-from simkit.models.lanes import routine
+from simkit.numerics.arrays import Floats
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import routine
 
 TESTS = ("central", "probability", "score")
 _CENTRAL, _PROBABILITY, _SCORE = range(3)

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.distribution import Distribution, listed
 from simkit.models.exact.groups import EVENTS, GOLDEN, SUMS, X, sorted_rows
 from simkit.models.exact.lines import HELD, LOW, SIZE, START, Layer
 from simkit.models.exact.route import Route
 from simkit.models.exact.sweep import MOST_CELLS, Counting, sweep
 from simkit.models.exact.windows import dot, log_add
-from simkit.models.lanes import routine
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import routine
 
 
 @kernel(inline="always")

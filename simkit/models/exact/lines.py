@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.groups import EVENTS, GOLDEN, STRATUM, SUMS, TRIALS, first_slot
-from simkit.models.lanes import inline, routine
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import inline, routine
 
 # Columns of a table of states: the least T of a window; the place and number of the counts; the state's
 # line; and from HELD on, the partial sums, of which the first counts events.

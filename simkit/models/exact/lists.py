@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.groups import TRIALS, X
 from simkit.models.exact.lines import (
     END,
@@ -24,7 +23,8 @@ from simkit.models.exact.lines import (
     put_state,
 )
 from simkit.models.exact.windows import log_add
-from simkit.models.lanes import inline, routine
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.vectors import inline, routine
 
 
 @routine

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from simkit.design.matrices import Design, basis_of
 from simkit.errors import OptionError, SimkitError, unknown
-from simkit.models.basis import basis_of
-from simkit.models.contract import Design, Estimates, Model, Request, Settings, Status
+from simkit.inference.estimates import Estimates, Request, Settings, Status
+from simkit.inference.intervals import critical_value
+from simkit.inference.separation import separation_of
+from simkit.models.contract import Model
 from simkit.models.exact.inference import TESTS
 from simkit.models.exact.slopes import Options, fit_slopes
-from simkit.models.inference import critical_value
-from simkit.models.separation import separation_of
-from simkit.models.strata import real_rows, slope_terms, stratified_problem, stratified_separation
+from simkit.models.stratified.strata import real_rows, slope_terms, stratified_problem, stratified_separation
 
 TOO_LARGE_ADVICE = (
     "too_large: exact regression had too many outcomes to count. Round continuous covariates with the "

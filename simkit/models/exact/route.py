@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Flags, Floats, Integers
 from simkit.models.exact.fold import folded
 from simkit.models.exact.forecast import Plan
 from simkit.models.exact.groups import STRATUM, SUMS, TRIALS, reordered, sorted_rows
-from simkit.models.lanes import routine
+from simkit.numerics.arrays import Flags, Floats, Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import routine
 
 
 class Route(NamedTuple):

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Codes, Design, Flags, Floats, Integers, Status
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Status
 from simkit.models.exact.counting import count_in_place, count_outcomes
 from simkit.models.exact.groups import TRIALS, arrange, merge_rows, to_lattice
 from simkit.models.exact.inference import infer
 from simkit.models.exact.sweep import make_room
+from simkit.numerics.arrays import Codes, Flags, Floats, Integers
+from simkit.numerics.compilation import kernel
 
 MOST_ROWS = 2**22  # counting weights
 

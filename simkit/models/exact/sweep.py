@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.groups import PHANTOM, STRATUM, TRIALS, hash_table, reordered, sorted_rows
 from simkit.models.exact.lines import (
     END,
@@ -28,7 +26,9 @@ from simkit.models.exact.lines import (
 )
 from simkit.models.exact.lists import add_to_lists
 from simkit.models.exact.windows import add_to_windows, clear
-from simkit.models.lanes import WIDTH, aligned, routine
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import WIDTH, aligned, routine
 
 # Limits for one term. With MOST_WORK, they keep a process under 1 GB and a refusal to a few seconds.
 MOST_CELLS = 2**24  # counts held after any step; a sparse count and its value take two

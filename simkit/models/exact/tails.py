@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.compiled import kernel
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.distribution import Distribution
-from simkit.models.lanes import WIDTH, exp, if_above, largest, load, looping, routine, spread, store
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.compilation import kernel
+from simkit.numerics.vectors import WIDTH, exp, if_above, largest, load, looping, routine, spread, store
 
 BELOW, EQUAL, ABOVE = range(3)  # rows of a table of moments
 _STRETCH = 512  # right values whose running sums are held at once, so that they stay in the cache

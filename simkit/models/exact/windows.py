@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from simkit.models.contract import Floats, Integers
 from simkit.models.exact.groups import TRIALS, X
 from simkit.models.exact.lines import (
     END,
@@ -28,7 +27,8 @@ from simkit.models.exact.lines import (
     Tally,
     put_state,
 )
-from simkit.models.lanes import WIDTH, fma, inline, load, routine, spread, store, total
+from simkit.numerics.arrays import Floats, Integers
+from simkit.numerics.vectors import WIDTH, fma, inline, load, routine, spread, store, total
 
 # Columns of a line's table, which has a row for each number of events: the range of T so far, and the place
 # that T = 0 would have among the counts.

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from simkit.errors import SimkitError
-from simkit.models.contract import Flags, Floats, Integers
+from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.reporting.numerals import numeral, rounded
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots import scales

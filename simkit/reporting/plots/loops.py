@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from simkit.models.contract import STATUS_NAMES, Floats
+from simkit.inference.estimates import STATUS_NAMES
+from simkit.numerics.arrays import Floats
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots import scales
 from simkit.reporting.plots.panels import (

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import offset_copy
 
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 from simkit.reporting.numerals import percent
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots import scales

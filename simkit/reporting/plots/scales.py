@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from simkit.measures.builtin import Measure
-from simkit.models.contract import Floats
+from simkit.numerics.arrays import Floats
 from simkit.reporting.overview import Overview
 from simkit.reporting.plots.panels import LETTER, Panel
 from simkit.reporting.style import GREY, literal

@@ -1,0 +1,1 @@
+"""Batches of replicates, and their model matrices."""

@@ -1,0 +1,69 @@
+"""The unit of work: many replicates of one data set, column by column."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simkit.numerics.arrays import Flags, Floats, Integers
+
+
+@dataclass(eq=False)
+class Batch:
+    """R replicates, each padded to N rows."""
+
+    columns: dict[
+        str, NDArray[Any]
+    ]  # (R, N), or (1, N) if all replicates share it; floats, or objects for text
+    n_rows: Integers  # (R,)
+    weights: Floats | None = None  # (R, N)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        widths = (column.shape[1] for column in self.columns.values())
+        return len(self.n_rows), next(widths, int(self.n_rows.max(initial=0)))
+
+    @property
+    def present(self) -> Flags:
+        """Flag the cells that are no padding."""
+        return np.arange(self.shape[1]) < self.n_rows[:, None]
+
+    @property
+    def row_weights(self) -> Floats:
+        """Give how much each cell counts: 0 for padding."""
+        return np.where(self.present, 1.0 if self.weights is None else self.weights, 0.0)
+
+    def rows_of(self, replicate: int) -> Integers:
+        """List a replicate's rows, each as often as its weight says."""
+        rows = np.arange(self.n_rows[replicate])
+        return (
+            rows if self.weights is None else np.repeat(rows, self.weights[replicate, rows].astype(np.int64))
+        )
+
+    def select(self, replicates: slice | Integers | Flags) -> Batch:
+        """Give some of the replicates."""
+        shared = len(self.n_rows) > 1
+        columns = {
+            name: column if shared and len(column) == 1 else column[replicates]
+            for name, column in self.columns.items()
+        }
+        return Batch(
+            columns, self.n_rows[replicates], None if self.weights is None else self.weights[replicates]
+        )
+
+    def total(self, values: Any) -> Floats:
+        """Sum over each replicate's rows, with their weights."""
+        values = np.where(self.present, values if self.weights is None else values * self.weights, 0.0)
+        # A running sum, because the bits of NumPy's pairwise sum would depend on the padding.
+        return np.cumsum(values, axis=1)[:, -1] if values.shape[1] else np.zeros(len(values))
+
+
+def constant_column(value: float | str, rows: int) -> NDArray[Any]:
+    """Give every row of every replicate the same number or label."""
+    return np.full((1, rows), value, dtype=object if isinstance(value, str) else np.float64)
+
+
+def is_hidden(name: str) -> bool:
+    """Tell the columns that simkit makes for itself, which no data set shows."""
+    return name.startswith("(")

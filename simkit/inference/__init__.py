@@ -1,0 +1,1 @@
+"""Intervals and tests, the sandwich, separation and infinite estimates."""

@@ -1,0 +1,1 @@
+"""Firth's method and its relatives."""

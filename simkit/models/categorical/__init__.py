@@ -1,0 +1,1 @@
+"""Ordinal and multinomial regression."""

@@ -1,0 +1,220 @@
+"""Maximum likelihood for generalised linear models: logistic, probit, Poisson and modified Poisson."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, ndtri
+
+from simkit.design.matrices import Design
+from simkit.inference.estimates import Estimates, Request, Settings, Status
+from simkit.inference.intervals import (
+    Peak,
+    add_wald,
+    likelihood_test,
+    peak_of,
+    profile_limit,
+    report,
+    wanted_terms,
+    withdraw,
+)
+from simkit.inference.likelihoods import LOGISTIC, POISSON, PROBIT
+from simkit.inference.sandwich import COVARIANCES, sandwich_root
+from simkit.inference.separation import (
+    Part,
+    held_basis,
+    logistic_start,
+    parts_of,
+    separation_of,
+    smoothed_risk,
+)
+from simkit.models.contract import Model
+from simkit.numerics.arrays import Flags, Floats, Integers
+from simkit.numerics.basis import Basis, flat_start
+from simkit.numerics.cones import EITHER, FALLING, RISING
+from simkit.numerics.newton import Likelihood, Maxima, examine, maximise
+
+
+class Solution(NamedTuple):
+    """A fit to a basis on which every estimate is finite."""
+
+    estimates: Estimates
+    maxima: Maxima
+    root: Floats  # (R, p, p): of the model's covariance
+
+
+@dataclass(frozen=True)
+class Family:
+    """A concave likelihood, where to start on it, and the rule for its infinite estimates."""
+
+    likelihood: Likelihood
+    start: Callable[[Basis], Floats]
+    log_link: bool
+    solve: Callable[[Family, Part, Settings, Request], Solution]
+
+    def fit(self, design: Design, settings: Settings, request: Request) -> Estimates:
+        """Fit every replicate. Those that lose rows are few and need more work, so they are fitted apart."""
+        settled, runaway = parts_of(design, self.log_link)
+        estimates = _fit_part(self, design, settled, settings, request)
+        if len(runaway.replicates):
+            for name, values in vars(_fit_part(self, design, runaway, settings, request)).items():
+                if isinstance(values, np.ndarray):
+                    getattr(estimates, name)[runaway.replicates] = values
+        estimates.separation = separation_of(design)
+        return estimates
+
+
+def _solve(family: Family, part: Part, settings: Settings, request: Request) -> Solution:
+    basis = part.basis
+    every = np.arange(len(basis.rows))
+    maxima = maximise(family.likelihood, basis, every, family.start(basis))
+    root = examine(family.likelihood, basis, every, maxima.beta).root
+    return Solution(report(part.terms, basis, maxima, root, request), maxima, root)
+
+
+def _solve_logistic(family: Family, part: Part, settings: Settings, request: Request) -> Solution:
+    """Finish the fit that the test for separation began."""
+    if part.trial is None:
+        return _solve(family, part, settings, request)
+    basis, maxima, root = part.basis, part.trial.maxima, part.trial.curvature.root
+    unfinished = np.flatnonzero(~(part.trial.overlap & maxima.converged) & (basis.rows > 0))
+    if len(unfinished):
+        maxima, root = Maxima._make(array.copy() for array in maxima), root.copy()
+        maxima.put(unfinished, maximise(LOGISTIC, basis, unfinished, logistic_start(basis)[unfinished]))
+        root[unfinished] = examine(LOGISTIC, basis, unfinished, maxima.beta[unfinished]).root
+    return Solution(report(part.terms, basis, maxima, root, request), maxima, root)
+
+
+def _solve_poisson(family: Family, part: Part, settings: Settings, request: Request) -> Solution:
+    """Fit with the model's covariance or a sandwich."""
+    basis, (estimates, maxima, root) = part.basis, _solve(family, part, settings, request)
+    if settings.covariance != "model":
+        robust = sandwich_root(settings.covariance, basis, part.inflation, maxima.beta, root, log_link=True)
+        model_se, estimates = estimates.se, report(part.terms, basis, maxima, robust, request)
+        clear_rounding(estimates, 1e-7 * model_se / np.sqrt(np.maximum(basis.mean, 1))[:, None])
+    if estimates.log_likelihood is not None and not basis.binary.all():
+        estimates.log_likelihood -= np.cumsum(basis.weights * gammaln(basis.y + 1), axis=1)[:, -1]
+    return Solution(estimates, maxima, root)
+
+
+def fit_poisson(design: Design, settings: Settings, request: Request) -> Estimates:
+    """Fit Poisson regression. With a sandwich covariance it is Zou's (2004) modified Poisson."""
+    estimates = _POISSON.fit(design, settings, request)
+    if settings.covariance != "model":
+        settle_exact_fits(estimates, settings, request, np.isnan(estimates.se))
+    return estimates
+
+
+def clear_rounding(estimates: Estimates, noise: Floats) -> None:
+    """Set to 0 the standard errors below `noise` (R, q), and their estimates if those are below it too."""
+    exact = estimates.se <= noise
+    if not exact.any():
+        return
+    estimates.estimate[exact & (np.abs(estimates.estimate) <= noise)] = 0
+    estimates.se[exact] = 0
+    if estimates.covariance is not None:
+        estimates.covariance *= ~(exact[:, :, None] | exact[:, None, :])
+
+
+def settle_exact_fits(estimates: Estimates, settings: Settings, request: Request, no_df: Flags) -> None:
+    """Give Wald's limiting answer where there are no residuals, and mark fits that could not have any."""
+    estimates.status[no_df & (estimates.status == Status.OK)] = Status.BOUNDARY
+    exact = (estimates.se == 0) & (estimates.status == Status.OK)
+    for term in wanted_terms(estimates, request) if exact.any() else ():
+        which = exact[:, term]
+        estimates.p_value[which, term] = estimates.estimate[which, term] == 0
+        if settings.interval == "wald":
+            estimates.lower[which, term] = estimates.upper[which, term] = estimates.estimate[which, term]
+
+
+def _fit_part(family: Family, design: Design, part: Part, settings: Settings, request: Request) -> Estimates:
+    """Mark the terms that are not finite, and add intervals and tests."""
+    estimates, maxima, root = family.solve(family, part, settings, request)
+    part = part._replace(signs=part.signs * (estimates.status != Status.DEGENERATE))
+    if part.signs.any():
+        withdraw(estimates, part.signs == RISING, Status.INFINITE, np.inf)
+        withdraw(estimates, part.signs == FALLING, Status.INFINITE, -np.inf)
+        withdraw(estimates, part.signs == EITHER, Status.UNDETERMINED)
+    add_wald(estimates, settings, request)
+    if settings.interval != "profile" and settings.test == "wald":
+        return estimates
+    flat = family.start(part.basis)
+    for term in wanted_terms(estimates, request):
+        finite = np.flatnonzero(estimates.status[:, term] < Status.INFINITE)
+        peak = peak_of(part.basis, maxima, root, finite, term)
+        _profile(family, part.basis, peak, flat, settings, estimates, finite, term, sides=(-1, 1))
+        for sign, side in ((RISING, -1), (FALLING, 1)):
+            if len(which := np.flatnonzero((part.signs[:, term] == sign) & maxima.converged)):
+                basis = held_basis(design, part.replicates[which], term, family.log_link)
+                start, direction = family.start(basis), np.ascontiguousarray(basis.to_terms[:, term])
+                peak = Peak(
+                    np.arange(len(which)), direction, start, maxima.value[which], np.zeros_like(start)
+                )
+                _profile(family, basis, peak, start, settings, estimates, which, term, sides=(side,))
+        # The likelihood reaches its supremum in every direction in which the term can run off.
+        if settings.interval == "profile":
+            estimates.lower[part.signs[:, term] & FALLING > 0, term] = -np.inf
+            estimates.upper[part.signs[:, term] & RISING > 0, term] = np.inf
+        if settings.test != "wald":
+            estimates.p_value[part.signs[:, term] == EITHER, term] = 1
+    return estimates
+
+
+def _profile(
+    family: Family,
+    basis: Basis,
+    peak: Peak,
+    flat: Floats,
+    settings: Settings,
+    estimates: Estimates,
+    replicates: Integers,
+    term: int,
+    sides: tuple[int, ...],
+) -> None:
+    for side in sides if settings.interval == "profile" else ():
+        limit = side * profile_limit(family.likelihood, basis, peak, settings.level, side).limit
+        (estimates.lower if side < 0 else estimates.upper)[replicates, term] = (
+            limit * basis.units[peak.which, term]
+        )
+    if settings.test != "wald":
+        estimates.p_value[replicates, term] = likelihood_test(
+            family.likelihood, basis, peak, flat, settings.test
+        )
+
+
+def _poisson_start(basis: Basis) -> Floats:
+    return flat_start(basis, np.log(np.where(basis.mean > 0, basis.mean, 1)))
+
+
+_LOGISTIC = Family(LOGISTIC, logistic_start, False, _solve_logistic)
+_PROBIT = Family(PROBIT, lambda basis: flat_start(basis, ndtri(smoothed_risk(basis))), False, _solve)
+_POISSON = Family(POISSON, _poisson_start, True, _solve_poisson)
+fit_logistic = _LOGISTIC.fit
+
+LOGISTIC_MODEL = Model(
+    "logistic",
+    fit_logistic,
+    scale="log_odds",
+    link="logit",
+    intervals=("wald", "profile"),
+    tests=("wald", "likelihood_ratio", "score"),
+    algorithms=("default", "r_glm"),
+)
+PROBIT_MODEL = replace(LOGISTIC_MODEL, name="probit", fit=_PROBIT.fit, scale="probit", link="probit")
+POISSON_MODEL = replace(
+    LOGISTIC_MODEL,
+    name="poisson",
+    fit=fit_poisson,
+    scale="log_risk",
+    link="log",
+    outcomes=("binary", "count"),
+    covariances=("model", *COVARIANCES),
+)
+MODIFIED_POISSON_MODEL = replace(
+    POISSON_MODEL,
+    name="modified_poisson",
+    intervals=("wald",),
+    tests=("wald",),
+    covariances=(*COVARIANCES, "model"),
+)

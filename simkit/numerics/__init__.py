@@ -1,0 +1,1 @@
+"""Vector arithmetic, compilation, linear algebra, Newton's method, profiles and cones."""

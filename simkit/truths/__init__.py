@@ -1,0 +1,1 @@
+"""Generating coefficients, limits and the truths of contrasts."""
