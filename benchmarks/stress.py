@@ -107,8 +107,8 @@ def methods(batch: int, size: int) -> Iterator[tuple[Design, Settings, str]]:
     rng = np.random.default_rng([2024, batch])
     binary, eta = draw_design(rng, size)
     designs = {
-        "counts": replace(binary, y=rng.poisson(np.exp(np.minimum(eta, 3))).astype(float), shared={}),
-        "stratified": replace(binary, strata=draw_strata(rng, binary), shared={}),
+        "counts": replace(binary, y=rng.poisson(np.exp(np.minimum(eta, 3))).astype(float)),
+        "stratified": replace(binary, strata=draw_strata(rng, binary)),
         "categories": draw_categories(rng, binary, eta),
     }
     for name, model in registry.MODELS.items():
@@ -173,11 +173,11 @@ def draw_categories(rng: np.random.Generator, design: Design, eta: Floats) -> De
     n_cuts = 3 if len(design.terms) <= 5 else 2
     cutpoints = np.sort(rng.uniform(-4, 2, (n_cuts, len(eta), 1)), axis=0)
     y = (eta + rng.logistic(size=eta.shape) > cutpoints).sum(axis=0).astype(float)
-    return replace(design, y=y, categories=len(cutpoints) + 1, shared={})
+    return replace(design, y=y, categories=len(cutpoints) + 1)
 
 
 def first_columns(design: Design, most: int) -> Design:
-    return replace(design, terms=design.terms[: most + 1], X=design.X[:, : most + 1].copy(), shared={})
+    return replace(design, terms=design.terms[: most + 1], X=design.X[:, : most + 1].copy())
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import pytest  # noqa: E402
 
 import simkit  # noqa: E402
 from simkit.simulation import plan, replicates  # noqa: E402
-from simkit.truths import rules  # noqa: E402
 from simkit.study.reading import read_study  # noqa: E402
+from simkit.truths import rules  # noqa: E402
 
 
 class Toy:

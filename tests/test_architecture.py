@@ -4,10 +4,8 @@ import ast
 import re
 from pathlib import Path
 
-from simkit.numerics import compilation
-
 ROOT = Path(__file__).parent.parent
-PLUMBING = {"errors", "version"}
+PLUMBING = {"errors", "version", "source_hash"}
 
 
 def layers():
@@ -47,19 +45,3 @@ def test_the_check_can_fail():
         "import simkit\nfrom simkit.inference.links import _x, LINKS\ndef f(): from simkit.store import fits"
     )
     assert set(faults("data", source)) == {"simkit.store.fits", "simkit.inference.links._x", "simkit"}
-
-
-def test_a_kernels_sources_include_every_module_that_it_imports_lazily_or_not():
-    modules = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.glob("simkit/**/*.py")
-    }
-    lazy = 0
-    for module, path in modules.items():
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                assert not any(alias.name.startswith("simkit") for alias in node.names), module
-            if isinstance(node, ast.ImportFrom):
-                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
-                assert named & set(modules) <= compilation._imports(module), module
-                lazy += bool(node.is_lazy and named & set(modules))
-    assert lazy

@@ -20,6 +20,7 @@ from simkit.language import parsing, wilkinson
 from simkit.language.distributions import DISTRIBUTIONS
 from simkit.language.functions import FUNCTIONS
 from simkit.language.terms import term_key
+from simkit.methods.statsmodels_options import CLASSES
 from simkit.models.registry import MODELS
 from simkit.study import yaml_text
 from simkit.study.process import MAX_CELLS
@@ -28,7 +29,6 @@ from simkit.study.regressions import MAX_CATEGORIES
 from simkit.study.schema import json_schema
 from simkit.study.scope import MAX_SCENARIOS
 from simkit.study.source import MAX_FILE_BYTES
-from simkit.study.statsmodels_options import CLASSES
 from simkit.study.variables import MAX_VARIABLES
 
 ROOT = Path(__file__).parent.parent

@@ -1,6 +1,7 @@
 """Fit one model to one data set: a batch of one, through the kernels that studies use."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from simkit.analysis.fitted import Fitted
 from simkit.analysis.outcomes import code_outcome, label
 from simkit.analysis.results import Fit
 from simkit.analysis.sample import Sample, take_sample
+from simkit.design.batch import CODED_OUTCOME
 from simkit.design.layout import make_layout
 from simkit.design.matrices import Design
 from simkit.errors import SimkitError
-from simkit.inference.estimates import Request, Settings
+from simkit.inference.estimates import Settings
 from simkit.language.formulas import Formula, parse_formula
-from simkit.models.registry import MODELS, check_design, fit_model, make_settings
+from simkit.methods.built_in import BuiltIn
+from simkit.methods.protocol import Context, Data, Question
+from simkit.models.registry import MODELS, make_settings
 from simkit.study.table_columns import AFFIRMATIVE
 
 
@@ -51,19 +55,16 @@ def fit_sample(
     if sample.outcome_labels:
         event, order = _by_value_or_label(sample, event, order)
     outcome = code_outcome(sample.outcome, MODELS[settings.model], sample.source, event, order)
-    batch = sample.batch
-    layout = make_layout(formula, batch, sample.levels)
-    check_design(
-        settings,
-        terms=layout.terms,
-        outcome=outcome.kind,
-        has_strata=formula.has_strata,
-        has_offset=formula.has_offset,
+    layout = make_layout(formula, sample.batch, sample.levels)
+    context = Context(
+        layout=layout, outcome=outcome.kind, categories=max(2, len(outcome.labels)), is_one_data_set=True
     )
-    design = layout.design(batch, y=outcome.y[None], categories=max(2, len(outcome.labels)))
-    _check_matched_weights(design, sample.source)
-    estimates = fit_model(design, settings, Request(whole_fit=True))
-    return Fit(Fitted(sample, outcome, layout, design, settings, estimates))
+    estimator = BuiltIn(settings)
+    questions = [Question("term", "", (term,)) for term in estimator.check(context)]
+    data = Data(replace(sample.batch, columns=sample.batch.columns | {CODED_OUTCOME: outcome.y[None]}))
+    _check_matched_weights(data.design(context), sample.source)
+    answers = estimator.estimate(context, data, questions)
+    return Fit(Fitted(sample, outcome, layout, answers.design, settings, answers.estimates))
 
 
 def side_by_side(models: Sequence[str], own_options: Mapping[str, Any], **options: Any) -> list[Settings]:

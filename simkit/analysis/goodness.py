@@ -66,7 +66,7 @@ def null_deviance(fitted: Fitted) -> float:
     if likelihood_of(fitted) == "multinomial" and design.offset is None:
         counts = np.bincount(design.y[0].astype(np.int64), row_weights(design)[0])
         return float(-2 * xlogy(counts, counts / counts.sum()).sum())
-    null = replace(design, terms=design.terms[:1], X=design.X[:, :1].copy(), shared={})
+    null = replace(design, terms=design.terms[:1], X=design.X[:, :1].copy())
     estimates = fit_model(null, fitted.settings, Request(terms=frozenset(), whole_fit=True))
     return deviance(replace(fitted, design=null, estimates=estimates))
 

@@ -1,12 +1,12 @@
 """The rows from which a population starts: held ones, a table's, or those that a user's code draws."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simkit.data.drawing import Solved
 from simkit.data.streams import Attempt, Candidates, candidate_rows
+from simkit.design.batch import distinct_rows
 from simkit.numerics.arrays import Integers
 from simkit.study.process import Column, Computed, Process
 
@@ -45,17 +45,6 @@ def base_rows(process: Process, solved: Solved, names: list[str], points: int, s
     ordered = [columns[name] for name in sorted(columns)]
     first, patterns = distinct_rows(ordered, len(ordered[0]))
     return BaseRows({name: values[first][None] for name, values in columns.items()}, np.bincount(patterns))
-
-
-def distinct_rows(columns: Sequence[Any], rows: int) -> tuple[Integers, Integers]:
-    """Give the first row of each distinct pattern, in sorted order, and each row's pattern."""
-    patterns = np.zeros(rows, np.int64)
-    for column in columns:
-        levels, codes = np.unique(
-            column.astype(str) if column.dtype == object else column, return_inverse=True
-        )
-        patterns = np.unique(patterns * len(levels) + codes, return_inverse=True)[1]
-    return np.unique(patterns, return_index=True)[1], patterns
 
 
 def _sampled(process: Process, solved: Solved, names: list[str], points: int, scrambles: int) -> BaseRows:

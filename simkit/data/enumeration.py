@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, xlog1py, xlogy
 
-from simkit.data.base_rows import distinct_rows
 from simkit.data.layouts import outcome_of
 from simkit.data.requirement import meets_requirement
 from simkit.data.solving import population_of
-from simkit.design.batch import Batch
+from simkit.design.batch import Batch, distinct_rows
 from simkit.errors import SimkitError
 from simkit.language.tree import Name
 from simkit.numerics.arrays import Floats, Integers

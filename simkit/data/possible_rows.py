@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from simkit.data.base_rows import base_rows, distinct_rows
+from simkit.data.base_rows import base_rows
 from simkit.data.drawing import Drawing
 from simkit.data.inversion import from_uniforms
 from simkit.data.solving import solve
-from simkit.data.streams import candidate_rows, generator
+from simkit.data.streams import candidate_rows
+from simkit.design.batch import distinct_rows
 from simkit.language.distributions import DISTRIBUTIONS, Distribution
 from simkit.numerics.arrays import Floats
+from simkit.numerics.random_streams import generator
 from simkit.study.process import KEEP, Process, Variable
 
 DATA_SET = "(data set)"  # numbers the data sets that a user's function drew, whose groups are unrelated

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.data.base_rows import distinct_rows
 from simkit.data.layouts import population_key
 from simkit.data.population_cache import remembered
 from simkit.data.possible_rows import DATA_SET, PossibleRows
-from simkit.design.batch import Batch
+from simkit.design.batch import Batch, distinct_rows
 from simkit.design.layout import Layout
 from simkit.errors import SimkitError
 from simkit.language.expressions import Expression

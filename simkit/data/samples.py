@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from simkit.data.base_rows import distinct_rows
 from simkit.data.drawing import Solved
 from simkit.data.layouts import population_key, population_sample
 from simkit.data.population_cache import remembered
 from simkit.data.streams import Attempt, Candidates, candidate_rows
-from simkit.design.batch import Batch
+from simkit.design.batch import Batch, distinct_rows
 from simkit.language.functions import numeric
 from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.study.process import MAX_CELLS, SET, Column, Computed, Process

@@ -15,7 +15,8 @@ from simkit.data.drawing import Drawing, Solved, correlate
 from simkit.data.inversion import from_scores, from_uniforms
 from simkit.language.distributions import Distribution, standard_normal
 from simkit.numerics.arrays import Floats
-from simkit.study.process import Column, Correlation, Process, Sampling, Variable, digest
+from simkit.numerics.random_streams import digest, generator
+from simkit.study.process import Column, Correlation, Process, Sampling, Variable
 
 _BLOCK_CELLS = 2**17  # a column of a block takes 1 MB
 
@@ -49,17 +50,6 @@ def candidate_rows(sampling: Sampling) -> int:
 def block_size(rows: int) -> int:
     """Give the number of replicates that share a stream: a power of two, set by the candidate rows alone."""
     return 1 << min(max((_BLOCK_CELLS // rows).bit_length() - 1, 0), 12)
-
-
-def generator(seed: int, name: object, *counters: int) -> np.random.Generator:
-    """Open the stream with this name and these counters."""
-    key = (*_words(name), *counters)
-    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
-
-
-@lru_cache(maxsize=4096)
-def _words(name: object) -> tuple[int, ...]:
-    return tuple(np.frombuffer(bytes.fromhex(digest(name)), "<u4").tolist())
 
 
 class Candidates(Drawing):

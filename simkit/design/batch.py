@@ -1,5 +1,6 @@
 """The unit of work: many replicates of one data set, column by column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,14 @@ from numpy.typing import NDArray
 
 from simkit.numerics.arrays import Flags, Floats, Integers
 
+CODED_OUTCOME = "(outcome)"  # a column that stands in for the left side of the formula
+
 
 @dataclass(eq=False)
 class Batch:
     """R replicates, each padded to N rows."""
 
-    columns: dict[
-        str, NDArray[Any]
-    ]  # (R, N), or (1, N) if all replicates share it; floats, or objects for text
+    columns: dict[str, NDArray[Any]]  # floats or text; (R, N), or (1, N) if all replicates share it
     n_rows: Integers  # (R,)
     weights: Floats | None = None  # (R, N)
 
@@ -67,3 +68,14 @@ def constant_column(value: float | str, rows: int) -> NDArray[Any]:
 def is_hidden(name: str) -> bool:
     """Tell the columns that simkit makes for itself, which no data set shows."""
     return name.startswith("(")
+
+
+def distinct_rows(columns: Sequence[Any], rows: int) -> tuple[Integers, Integers]:
+    """Give the first row of each distinct pattern, in sorted order, and each row's pattern."""
+    patterns = np.zeros(rows, np.int64)
+    for column in columns:
+        levels, codes = np.unique(
+            column.astype(str) if column.dtype == object else column, return_inverse=True
+        )
+        patterns = np.unique(patterns * len(levels) + codes, return_inverse=True)[1]
+    return np.unique(patterns, return_index=True)[1], patterns

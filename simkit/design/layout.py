@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simkit.design.batch import Batch
+from simkit.design.batch import CODED_OUTCOME, Batch
 from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.language.expressions import Expression
@@ -44,6 +44,7 @@ class Layout:
         X = self.matrix(batch, reference)
         for place in () if np.isfinite(X.sum()) else range(len(self.terms)):
             X[:, place] = _finite(X[:, place], batch, f"the term {self.terms[place]}")
+        y = batch.columns.get(CODED_OUTCOME) if y is None else y
         outcome = _numbers(formula.outcome, batch) if y is None else y
         offset = None
         if formula.offsets:

@@ -1,6 +1,7 @@
 """A formula applied to a batch: the arrays that models are fitted to."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -23,7 +24,18 @@ class Design:
     offset: Floats | None = None  # (R, N)
     strata: Integers | None = None  # (R, N); any codes, in any order
     categories: int = 2  # how many values a categorical outcome could take, whether seen or not
-    shared: dict[str, Any] = field(default_factory=dict)  # work that one method leaves for the next
+    # Work that one method leaves for the next. A copy with other arrays starts without it.
+    shared: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def totals(self) -> tuple[Integers, Floats]:
+        """Count the rows, and add up an outcome of whole numbers."""
+        if self.weights is None and (self.n_rows == self.y.shape[1]).all():
+            return self.n_rows, self.y.sum(axis=1)
+        counts = (np.arange(self.y.shape[1]) < self.n_rows[:, None]) * (
+            1.0 if self.weights is None else self.weights
+        )
+        return np.rint(counts.sum(axis=1)).astype(np.int64), np.rint((counts * self.y).sum(axis=1))
 
     @property
     def has_intercept(self) -> bool:

@@ -109,7 +109,7 @@ def standardised_mean(
     """Give the means (R, N) of the rows in `setting`, their average (R,) and its gradient (R, p)."""
     eta = linear_predictor(estimates, setting)
     means = inverse_link(link, eta)
-    weighted = Design(setting.terms, setting.X, design.y, design.n_rows, design.weights, shared=design.shared)
+    weighted = Design(setting.terms, setting.X, design.y, design.n_rows, design.weights)
     gradient = column_totals(mean_slope(link, eta), weighted) / sample_size(design)[:, None]
     return means, average(means, design), gradient
 

@@ -10,8 +10,8 @@ from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import ROUNDING
 from simkit.estimands.rows import Inference
 from simkit.estimands.sums import SAME_RISK, average, tally, total
-from simkit.inference.estimates import Request, Status
-from simkit.models.registry import fit_model, make_settings
+from simkit.inference.estimates import Request, Settings, Status
+from simkit.models.generalised_linear.glm import fit_logistic
 from simkit.numerics.arrays import Codes, Floats, Integers
 from simkit.numerics.compilation import kernel
 
@@ -70,7 +70,7 @@ def _log_odds(means: Floats) -> Floats:
 
 
 def _last_coefficient(design: Design) -> Floats:
-    estimates = fit_model(design, make_settings("logistic", interval="none"), Request(terms=frozenset()))
+    estimates = fit_logistic(design, Settings("logistic", "none", "wald"), Request(terms=frozenset()))
     return np.where(estimates.status[:, -1] <= Status.INFINITE, estimates.estimate[:, -1], np.nan)
 
 

@@ -1,4 +1,4 @@
-"""Maximum likelihood for models whose rows are not independent binary outcomes, finite or not.
+"""Extended maximum likelihood for conditional, ordinal and multinomial models.
 
 Each such likelihood rises for ever along the directions of a cone of linear inequalities. In the limit, the
 inequalities that some direction makes strict drop out, and what remains is flat in the cone's span. A
@@ -11,21 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.inference.estimates import Estimates, Request, Separation, Settings, Status
+from simkit.inference.estimates import Estimates, Request, Separation, Settings
+from simkit.inference.infinite import ExtendedFit, add_inference
 from simkit.inference.intervals import (
-    Peak,
-    add_wald,
-    likelihood_test,
-    peak_of,
-    profile_limit,
     report,
-    wanted_terms,
-    withdraw,
 )
 from simkit.numerics.algebra import combine, dot, maximum, project_out
 from simkit.numerics.arrays import Codes, Flags, Floats, Integers
 from simkit.numerics.basis import Basis
-from simkit.numerics.cones import EITHER, FALLING, NOISY_GAP, RISING, recession
+from simkit.numerics.cones import NOISY_GAP, recession
 from simkit.numerics.newton import Likelihood, Sample, Work, examine, maximise
 from simkit.numerics.vectors import WIDTH, aligned, entry, fma, load, padded, routine, spread, store
 
@@ -79,44 +73,16 @@ def fit_concave(
     root = examine(likelihood, basis, every, maxima.beta).root
     estimates = report(terms, basis, maxima, root, request)
     estimates.separation = limit.separation.copy()
-    withdraw(estimates, limit.signs == RISING, Status.INFINITE, np.inf)
-    withdraw(estimates, limit.signs == FALLING, Status.INFINITE, -np.inf)
-    withdraw(estimates, limit.signs == EITHER, Status.UNDETERMINED)
-    add_wald(estimates, settings, request)
 
-    def profile(
-        basis: Basis, peak: Peak, start: Floats, which: Integers, term: int, sides: tuple[int, ...]
-    ) -> None:
-        for side in sides if settings.interval == "profile" else ():
-            found = side * profile_limit(likelihood, basis, peak, settings.level, side).limit
-            (estimates.lower if side < 0 else estimates.upper)[which, term] = (
-                found * basis.units[peak.which, term]
-            )
-        if settings.test != "wald":  # with no trace to extrapolate along, the null fit sets out from `start`
-            peak = peak._replace(trace=np.zeros_like(peak.trace))
-            estimates.p_value[which, term] = likelihood_test(likelihood, basis, peak, start, settings.test)
+    def held(which: Integers, term: int) -> tuple[Basis, Floats]:
+        return find_limit(problem, which, term).basis, start[which]
 
-    needed = settings.interval == "profile" or settings.test != "wald"
-    for term in wanted_terms(estimates, request) if needed else ():
-        signs = limit.signs[:, term]
-        if settings.interval == "profile":
-            estimates.lower[(signs == FALLING) | (signs == EITHER), term] = -np.inf
-            estimates.upper[(signs == RISING) | (signs == EITHER), term] = np.inf
-        if settings.test != "wald":
-            estimates.p_value[signs == EITHER, term] = 1  # the supremum is reached whatever the term's value
-        which = np.flatnonzero(estimates.status[:, term] == Status.OK)
-        profile(basis, peak_of(basis, maxima, root, which, term), start, which, term, (-1, 1))
-        for sign, side in ((RISING, -1), (FALLING, 1)):
-            if len(which := np.flatnonzero((signs == sign) & maxima.converged)):
-                held, flat = find_limit(problem, which, term).basis, start[which]
-                direction = np.ascontiguousarray(held.to_terms[:, term])
-                peak = Peak(np.arange(len(which)), direction, flat, maxima.value[which], np.zeros_like(flat))
-                profile(held, peak, flat, which, term, (side,))
-    return estimates
+    fit = ExtendedFit(likelihood, basis, maxima, root, limit.signs, lambda: start, held, extrapolates=False)
+    return add_inference(estimates, fit, settings, request)
 
 
 def find_limit(problem: Problem, which: Integers | None = None, held: int | None = None) -> Limit:
-    """Find what runs off in the replicates `which` (all by default), perhaps with one term `held` fixed."""
+    """Find what diverges in the replicates `which` (all by default), perhaps with one term `held` fixed."""
     basis = problem.basis
     if which is None:
         which = np.arange(len(basis.rows))

@@ -7,7 +7,12 @@ from scipy.special import expit, ndtr
 from simkit.errors import SimkitError, unknown
 from simkit.numerics.arrays import Floats
 
-LINKS = ("logit", "log", "identity", "probit", "cloglog")
+SCALES = frozendict(logit="log_odds", log="log_risk", identity="risk", probit="probit", cloglog="cloglog")
+LINKS = tuple(SCALES)
+# The ordinary model of each link that has one.
+PLAIN_MODELS = frozendict(logit="logistic", probit="probit", log="poisson", identity="linear") | frozendict(
+    cumulative_logit="ordinal", multinomial_logit="multinomial"
+)
 
 
 @np.errstate(over="ignore")

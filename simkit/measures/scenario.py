@@ -38,7 +38,7 @@ def summarize_scenario(
 def _summarize_cell(
     study: Study, scenario: Scenario, pair: Pair, scored: Scored, truth: Truth
 ) -> dict[str, Any]:
-    level, known = scenario.method(pair[0]).level, {**scenario.factors, "estimand": pair[1]}
+    level, known = scenario.method(pair[0]).traits.level, {**scenario.factors, "estimand": pair[1]}
     cell = Cell(scored.rows, truth, level, study.mcse == "normal", scored.kept)
     row = {
         "method": pair[0],

@@ -2,51 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import cache
 from numbers import Real
 from typing import Any
 
 from simkit.design.matrices import Design, Outcome
 from simkit.errors import OptionError, SimkitError, unknown
 from simkit.inference.estimates import Estimates, Request, Settings
-from simkit.models.bias_reduction.firth import FIRTH_MODEL
-from simkit.models.bias_reduction.firth_variants import FLAC_MODEL, FLIC_MODEL
-from simkit.models.bias_reduction.log_f import LOG_F_MODEL
-from simkit.models.bias_reduction.median_bias import MEDIAN_BIAS_REDUCED_MODEL
-from simkit.models.categorical.multinomial import MULTINOMIAL_MODEL
-from simkit.models.categorical.ordinal import ORDINAL_MODEL
+from simkit.models.catalogue import MODULES
 from simkit.models.contract import Model
-from simkit.models.exact.model import EXACT_MODEL
-from simkit.models.generalised_linear.glm import (
-    LOGISTIC_MODEL,
-    MODIFIED_POISSON_MODEL,
-    POISSON_MODEL,
-    PROBIT_MODEL,
-)
-from simkit.models.generalised_linear.linear import LINEAR_MODEL
-from simkit.models.generalised_linear.log_binomial import LOG_BINOMIAL_MODEL
 from simkit.models.generalised_linear.r_glm import fit_r_glm
-from simkit.models.stratified.conditional import CONDITIONAL_MODEL
-from simkit.models.stratified.mantel_haenszel import MANTEL_HAENSZEL_MODEL
+from simkit.source_hash import source_hash
 
-_MODELS: list[Model] = [
-    LOGISTIC_MODEL,
-    PROBIT_MODEL,
-    FIRTH_MODEL,
-    FLIC_MODEL,
-    FLAC_MODEL,
-    MEDIAN_BIAS_REDUCED_MODEL,
-    LOG_F_MODEL,
-    EXACT_MODEL,
-    LOG_BINOMIAL_MODEL,
-    MODIFIED_POISSON_MODEL,
-    POISSON_MODEL,
-    LINEAR_MODEL,
-    CONDITIONAL_MODEL,
-    MANTEL_HAENSZEL_MODEL,
-    ORDINAL_MODEL,
-    MULTINOMIAL_MODEL,
+_DECLARED = [
+    (each, module) for module in MODULES for each in vars(module).values() if isinstance(each, Model)
 ]
-MODELS: frozendict[str, Model] = frozendict({model.name: model for model in _MODELS})
+MODELS: frozendict[str, Model] = frozendict({model.name: model for model, _ in _DECLARED})
 
 _EVERYTHING = Request()
 _OUTCOME_WORDS = frozendict(
@@ -126,6 +97,12 @@ def fit_model(design: Design, settings: Settings, request: Request = _EVERYTHING
     if settings.algorithm == "r_glm":
         return fit_r_glm(MODELS[settings.model], design, settings, request)
     return MODELS[settings.model].fit(design, settings, request)
+
+
+@cache
+def code_of(*models: str) -> str:
+    """Hash the code of these models, and of no others."""
+    return source_hash(*(module.__name__ for model, module in _DECLARED if model.name in models))
 
 
 def _choose(model: Model, option: str, given: str | None) -> str:

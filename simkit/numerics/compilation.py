@@ -2,12 +2,11 @@
 
 import hashlib
 import pickle
-import re
 import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,10 @@ from numba.core.compiler import CompileResult
 from numba.core.serialize import dumps
 from platformdirs import user_cache_dir
 
+from simkit.source_hash import source_hash
+
 # These let sums vectorise. Full fast-math would also assume that NaN and infinity never occur.
 VECTOR_MATH = {"reassoc", "contract", "nsz", "arcp"}
-
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^ *(?:lazy )?from (simkit[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -45,7 +43,7 @@ class KernelCache(NullCache):
     def __init__(self, function: Any) -> None:
         config: Any = numba.config
         self.function = function
-        self.folder = Path(config.CACHE_DIR or user_cache_dir("simkit")) / fingerprint(function.__module__)
+        self.folder = Path(config.CACHE_DIR or user_cache_dir("simkit")) / source_hash(function.__module__)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
@@ -73,34 +71,10 @@ class KernelCache(NullCache):
         versions = (sys.version_info[:2], numba.__version__, np.__version__)
         facts = (
             function.__module__,
-            function.__code__.co_firstlineno,
+            function.__qualname__,
             signature,
             closure,
             processor,
             versions,
         )
         return self.folder / f"{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:20]}"
-
-
-@cache
-def fingerprint(module: str) -> str:
-    """Hash the source of a simkit module and of every simkit module that it imports, however indirectly."""
-    found: set[str] = set()
-    waiting = {module}
-    while waiting:
-        found |= waiting
-        waiting = {imported for name in waiting for imported in _imports(name)} - found
-    return hashlib.sha256("".join(map(_source, sorted(found))).encode()).hexdigest()[:16]
-
-
-@cache
-def _imports(module: str) -> set[str]:
-    statements = _IMPORT.findall(_source(module))
-    submodules = {f"{home}.{name}" for home, names in statements for name in re.findall(r"\w+", names)}
-    return {home for home, _ in statements} | set(filter(_source, submodules))
-
-
-@cache
-def _source(module: str) -> str:
-    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    return path.read_text(encoding="utf-8") if path.is_file() else ""

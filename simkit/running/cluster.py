@@ -1,19 +1,18 @@
-"""A Dask cluster as joblib's backend. Tasks carry all they need, so its workers need no shared disk."""
+"""A Dask cluster. Tasks carry all they need, so its workers need no shared disk."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from joblib import parallel_config
-from joblib._dask import DaskDistributedBackend
-lazy from distributed import Client, KilledWorker
+lazy from distributed import Client, KilledWorker, as_completed
 
 from simkit.errors import RunFailed, SimkitError
 from simkit.running.progress import notice
-from simkit.running.workers import Workers
+from simkit.running.workers import Workers, on_one_thread
 
 CONNECT_SECONDS = 10
 
@@ -38,9 +37,8 @@ class Cluster(Workers):
             ) from None
         # Dask logs a traceback for each task and connection that is lost with a scheduler.
         self._quiet = ExitStack()
-        for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio", "concurrent.futures")):
-            self._quiet.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.CRITICAL + 1)
+        self._quiet.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
 
     def count(self) -> int:
         with self._failing_plainly():
@@ -54,7 +52,12 @@ class Cluster(Workers):
 
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         with self._failing_plainly():
-            yield from super().map(function, tasks)
+            submit = partial(self._client.submit, on_one_thread, function, pure=False)
+            futures = [submit(place, task) for place, task in enumerate(tasks)]
+            for future in as_completed(futures, loop=self._client.loop):
+                place, result = future.result()
+                future.release()
+                yield tasks[place], result
 
     def close(self) -> None:
         with self._quiet:
@@ -74,18 +77,3 @@ class Cluster(Workers):
             raise RunFailed(
                 f"the Dask cluster failed: {cause}. Finished fits are kept; run again to go on."
             ) from None
-
-    def _backend(self) -> AbstractContextManager[Any]:
-        return parallel_config(_Backend(client=self._client), n_jobs=-1)
-
-
-class _Backend(DaskDistributedBackend):
-    def effective_n_jobs(self, n_jobs: int) -> int:
-        # Told of a single worker, joblib would run the tasks in this process instead.
-        return 2
-
-    def submit(self, func: Any, callback: Any = None) -> Future:
-        # joblib's backend drops the callback of a task that Dask gave up on, and would wait for ever.
-        future = super().submit(func, callback)
-        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
-        return future

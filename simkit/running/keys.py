@@ -4,13 +4,14 @@ from functools import cache
 from importlib.metadata import version
 
 from simkit.language.tree import spell
-from simkit.language.user_code import UserFunction
-from simkit.numerics.compilation import fingerprint
+from simkit.models.registry import code_of
+from simkit.numerics.random_streams import digest
 from simkit.simulation.groups import known_groups
-from simkit.simulation.plan import Pair, Target, targets
+from simkit.simulation.plan import Pair, targets
 from simkit.simulation.replicates import variables_read
-from simkit.study.process import Process, digest, portable_digest
-from simkit.study.resolved import Scenario, Statsmodels
+from simkit.source_hash import source_hash
+from simkit.study.process import portable_digest
+from simkit.study.resolved import Scenario
 from simkit.truths.rules import truth_inputs
 
 
@@ -26,16 +27,9 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
         process.formula.definition if selects else "",
         process.require and spell(process.require.root),
     )
-    asked = (
-        estimand.kind,
-        "" if estimand.kind == "term" else estimand.name,
-        target.terms,
-        estimand.of,
-        estimand.values,
-    )
     validation = (process.validation, sorted(known_groups(scenario))) if estimand.kind == "metric" else ()
-    draws = scenario.replicates or isinstance(target.analysis.method.estimator, UserFunction)
-    seed = process.seed if draws else None
+    method = target.analysis.method
+    seed = process.seed if scenario.replicates or method.traits.is_random else None
     data = (
         seed,
         process.sampling,
@@ -43,28 +37,20 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
         selection,
         validation,
     )
-    return portable_digest(_code(), data, _method(process, target), asked, estimand.groups)
+    # A user's function sees the order of the columns.
+    fitted = (
+        method.estimator.key(),
+        method.formula.definition,
+        method.traits.is_own_code and list(process.variables),
+    )
+    return portable_digest(_code("simkit.simulation.replicates"), data, fitted, target.question)
 
 
 def truth_key(scenario: Scenario, pair: Pair) -> str:
-    return portable_digest(_code(), truth_inputs(scenario, pair))
-
-
-def _method(process: Process, target: Target) -> object:
-    method = target.analysis.method
-    estimator = method.estimator
-    if isinstance(estimator, UserFunction):  # it sees the columns' order, and may call simkit.fit
-        return (
-            estimator.definition,
-            estimator.imports.definition,
-            list(process.variables),
-            method.formula.definition,
-            fingerprint("simkit.analysis.fitting"),
-        )
-    library = version("statsmodels") if isinstance(estimator, Statsmodels) else ""
-    return estimator, library, method.level, method.formula.definition
+    plain = scenario.method(pair[0]).traits.ordinary_model
+    return portable_digest(_code("simkit.truths.rules"), code_of(str(plain)), truth_inputs(scenario, pair))
 
 
 @cache
-def _code() -> str:
-    return digest(fingerprint(__name__), *map(version, ("numpy", "scipy", "numba")))
+def _code(module: str) -> str:
+    return digest(source_hash(module), *map(version, ("numpy", "scipy", "numba")))

@@ -10,7 +10,7 @@ from typing import Any
 
 from simkit.errors import SimkitError
 from simkit.running import computing_fits
-from simkit.running.missing_fits import Backlog
+from simkit.running.missing_fits import MissingFits
 from simkit.running.progress import Progress, notice
 from simkit.running.results import Results
 from simkit.running.wanted_fits import Need, check_columns, keys_of, need_of, share_of
@@ -145,9 +145,9 @@ class Run:
 
     def fill(self, needs: Sequence[Need], purpose: str | None = None) -> tuple[int, int]:
         """Store these fits and truths, and give the numbers of fits reused and computed."""
-        backlog = Backlog(needs, self.store)
-        total, missing = sum(len(need.fits) * (need.stop - need.start) for need in needs), backlog.rows()
-        is_whole = not backlog
+        lacking = MissingFits(needs, self.store)
+        total, missing = sum(len(need.fits) * (need.stop - need.start) for need in needs), lacking.rows()
+        is_whole = not lacking
         reused = total - sum(
             stop - start
             for need in needs
@@ -155,7 +155,7 @@ class Run:
             for start, stop in gaps(self.store.spans.get(key, []), need.start, need.stop)
         )
         shared = f"{total - reused - missing:,} the same as others, " * (total > reused + missing)
-        truths = computing_fits.pilot(backlog)
+        truths = computing_fits.pilot(lacking)
         self.progress.stop_if_interrupted()
         # Only now that the pilot has found no bad input is anything written.
         scratch = self._claim()
@@ -173,8 +173,8 @@ class Run:
                 record_unfinished(self.folder, scratch, self._keys)
         if truths:
             self.store.add(encode([], truths), scratch)
-        if backlog:
-            computing_fits.fill(backlog, self.store, scratch, self._workers, self.progress)
+        if lacking:
+            computing_fits.fill(lacking, self.store, scratch, self._workers, self.progress)
         return reused, missing
 
     def write_report(self, results: Results) -> None:

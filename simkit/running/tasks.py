@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from simkit.truths.rules import truths
 _FIRST_STEP = 1024
 _FIRST_STEP_SECONDS = 0.05
 _GROWTH = 32
+_TRUTH_WORK = 1e5
 
 
 @dataclass(eq=False)
@@ -33,9 +35,15 @@ class Piece:
     start: int = 0
     stop: int = 1
     is_truth: bool = False
-    seconds: float | None = None  # that one replicate should take
-    timed: bool = False  # whether `seconds` was measured on this very scenario
     pilot: Simulated | None = None  # the first replicate, if it has been fitted already
+    speed: float | None = None  # the work done in a second, once this very piece has been timed
+
+    @cached_property
+    def work(self) -> float:
+        """Give a rough cost of one replicate, in rows. A fit's fixed cost is worth some dozens."""
+        return (
+            _TRUTH_WORK if self.is_truth else (plan.rows_per_replicate(self.scenario) + 50) * len(self.keys)
+        )
 
 
 class Task(NamedTuple):
@@ -47,9 +55,12 @@ class Task(NamedTuple):
 
 @dataclass(eq=False)
 class Outcome:
-    """What became of a task. Its pieces beyond those in `done` were not begun."""
+    """What became of a task."""
 
-    done: list[tuple[int, float]] = field(default_factory=list)  # replicates, and seconds for each
+    done: int = 0  # fits, or truths
+    reached: int = 0  # the number of pieces that were begun
+    rest: tuple[int, float] | None = None  # the start of what is left of the last, and its speed
+    speed: float = 0.0  # the work done in a second, of late
     file: FitFile | None = None
     tracebacks: dict[str, str] = field(default_factory=dict)
     error: SimkitError | None = None
@@ -63,12 +74,12 @@ def perform(task: Task) -> Outcome:
     found: dict[str, Truth] = {}
     try:
         for piece in task.pieces:
+            outcome.reached += 1
             if task.remote:
                 _check_same_code(piece)
             if piece.is_truth:
-                began = perf_counter()
                 found |= truths_of(piece)
-                outcome.done.append((1, perf_counter() - began))
+                outcome.done += 1
             else:
                 fits += _fit(piece, deadline, outcome)
             if perf_counter() >= deadline:
@@ -95,24 +106,23 @@ def aligned(scenario: Scenario, start: int, stop: int) -> int:
 
 def _fit(piece: Piece, deadline: float, outcome: Outcome) -> list[Fitted]:
     steps = [piece.pilot] if piece.pilot else []
-    reached, seconds = piece.start + len(steps), piece.seconds
-    most = math.inf if piece.timed else min(_FIRST_STEP, _FIRST_STEP_SECONDS / (seconds or math.inf))
-    costs = []
+    reached, speed = piece.start + len(steps), piece.speed or outcome.speed
+    most = math.inf if piece.speed else min(_FIRST_STEP, _FIRST_STEP_SECONDS * speed / piece.work)
     while reached < piece.stop:
         began = perf_counter()
-        # Running a little over costs less than leaving a scrap for another task.
-        affordable = 1.25 * (deadline - began) / seconds if seconds else 1
-        count = max(1, int(min(most, affordable)))
-        stop = reached + count
-        stop = piece.stop if stop >= piece.stop else aligned(piece.scenario, reached, stop)
+        # Running a little over costs less than leaving a few replicates for another task.
+        count = max(1, int(min(most, 1.25 * (deadline - began) * speed / piece.work)))
+        stop = (
+            piece.stop if reached + count >= piece.stop else aligned(piece.scenario, reached, reached + count)
+        )
         steps.append(simulate(piece.scenario, reached, stop, list(piece.keys)))
-        seconds = (perf_counter() - began) / (stop - reached) or 1e-9
-        costs.append(seconds)
+        speed = outcome.speed = (stop - reached) * piece.work / (perf_counter() - began or 1e-9)
         reached, most = stop, count * _GROWTH
         if perf_counter() >= deadline:
             break
-    # Each step has a fixed cost too, which inflates the timing of a short one.
-    outcome.done.append((reached - piece.start, min(costs, default=0.0)))
+    outcome.done += (reached - piece.start) * len(piece.keys)
+    if reached < piece.stop:
+        outcome.rest = reached, speed
     rows: dict[Pair, list[Rows]] = {pair: [step.rows[pair] for step in steps] for pair in piece.keys}
     for step in steps:
         outcome.tracebacks = step.tracebacks | outcome.tracebacks

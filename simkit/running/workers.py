@@ -1,14 +1,17 @@
 """Where tasks run: in this process, on joblib's local workers, or on a Dask cluster."""
 
+import ctypes
 import gc
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from multiprocessing import resource_tracker
 from typing import Any
@@ -17,10 +20,10 @@ lazy from joblib import Parallel, cpu_count, delayed, parallel_config
 lazy from threadpoolctl import ThreadpoolController
 
 from simkit.errors import RunFailed, SimkitError
-lazy from simkit.running.forking import Forks, can_fork
 
 WORTH_STARTING = 2.5  # seconds of work below which starting workers costs more than it saves
 _FORK_SPEEDUP = 4  # forked workers pay off that much sooner
+_PR_SET_PDEATHSIG = 1
 _FRESH = threading.Event()  # set in a local worker until its first task is done
 _INHERITED: list[Callable[[], Any]] = []  # the calls of `map_inherited`
 
@@ -63,26 +66,14 @@ class Workers:
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         """Yield each task with its result, as they finish."""
         if not self.started and self._can_fork():
-            self._forks = Forks(self.count(), partial(_serve, os.getpid()))
+            context = multiprocessing.get_context("fork")
+            self._forks = ProcessPoolExecutor(self.count(), context, _serve, (os.getpid(), True))
         self.started = True
-        if self._forks is None:  # forks inherit the limit
-            function = partial(_on_one_thread, function)
-        calls = (delayed(_numbered)(function, place, task) for place, task in enumerate(tasks))
         try:
-            with self._backend(), warnings.catch_warnings():
+            with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="joblib")  # about tasks cancelled by an error
                 warnings.filterwarnings("ignore", ".*use of fork")  # libraries' idle threads prepare for it
-                parallel = Parallel(
-                    batch_size=1,
-                    pre_dispatch=2 * self.count(),
-                    return_as="generator_unordered",
-                    max_nbytes=None,
-                )
-                with parallel, ExitStack() as stack:
-                    with _deaf_children(spawned=self._forks is None):
-                        results = stack.enter_context(closing(parallel(calls)))
-                    for place, result in results:
-                        yield tasks[place], result
+                yield from (self._in_forks if self._forks else self._in_new_processes)(function, tasks)
         except BrokenExecutor:
             raise RunFailed(
                 "a worker died: it was killed, ran out of memory, or crashed in a method's own code. "
@@ -106,18 +97,37 @@ class Workers:
     def close(self) -> None:
         """End forked workers. joblib keeps the others a while, for the next run."""
         if self._forks is not None:
-            self._forks.close()
+            self._forks.shutdown()
             self._forks, self.started = None, False
 
     def _can_fork(self) -> bool:
-        return self._may_fork and can_fork()
+        # A copy would lack other threads, but inherit the locks that they hold.
+        is_alone = threading.active_count() == 1 and multiprocessing.parent_process() is None
+        return self._may_fork and sys.platform == "linux" and is_alone
 
-    def _backend(self) -> AbstractContextManager[Any]:
-        if self._forks is not None:
-            return parallel_config(self._forks, n_jobs=self.count())
-        return parallel_config(
-            "loky", n_jobs=self.count(), inner_max_num_threads=1, initializer=_serve, initargs=(os.getpid(),)
-        )
+    def _in_forks(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        try:
+            with _ignoring_interrupts(spawned=False):
+                waiting = {self._forks.submit(function, task): task for task in tasks}
+            for future in as_completed(waiting):
+                yield waiting.pop(future), future.result()
+        except BaseException:
+            self._forks.kill_workers()
+            raise
+
+    def _in_new_processes(
+        self, function: Callable[[Any], Any], tasks: Sequence[Any]
+    ) -> Iterator[tuple[Any, Any]]:
+        calls = (delayed(on_one_thread)(function, place, task) for place, task in enumerate(tasks))
+        options = {"inner_max_num_threads": 1, "initializer": _serve, "initargs": (os.getpid(),)}
+        with parallel_config("loky", n_jobs=self.count(), **options), ExitStack() as stack:
+            parallel = stack.enter_context(
+                Parallel(batch_size=1, return_as="generator_unordered", max_nbytes=None)
+            )
+            with _ignoring_interrupts(spawned=True):
+                results = stack.enter_context(closing(parallel(calls)))
+            for place, result in results:
+                yield tasks[place], result
 
 
 @contextmanager
@@ -135,7 +145,7 @@ def blas_libraries() -> Any:
 
 
 @contextmanager
-def _deaf_children(spawned: bool) -> Iterator[None]:
+def _ignoring_interrupts(spawned: bool) -> Iterator[None]:
     """Hold Ctrl-C back from the processes started here, which would each print a traceback as they import."""
     if os.name != "posix":
         yield
@@ -149,24 +159,20 @@ def _deaf_children(spawned: bool) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _numbered(function: Callable[[Any], Any], place: int, task: Any) -> tuple[int, Any]:
-    return place, function(task)
-
-
-def _on_one_thread(function: Callable[[Any], Any], task: Any) -> Any:
+def on_one_thread(function: Callable[[Any], Any], place: int, task: Any) -> tuple[int, Any]:
     blas_libraries().limit(limits=1)
     result = function(task)
     if _FRESH.is_set():
         _FRESH.clear()
         gc.freeze()  # joblib has its workers search for garbage every second, and what is loaded by now lasts
-    return result
+    return place, result
 
 
 def _call_inherited(place: int) -> Any:
     return _INHERITED[place]()
 
 
-def _serve(parent: int) -> None:
+def _serve(parent: int, is_fork: bool = False) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
 
     def watch() -> None:
@@ -177,5 +183,8 @@ def _serve(parent: int) -> None:
     gc.set_threshold(100_000)  # as the command does, to import faster
     _FRESH.set()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":
+    if is_fork:  # it shares the folder's lock, so it must end the moment that a killed run does
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        gc.freeze()  # searching the inherited objects for garbage would copy their memory
+    elif os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

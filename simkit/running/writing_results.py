@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from simkit.estimands.rows import Truth
 from simkit.measures.scenario import summarize_scenario
-from simkit.numerics.compilation import fingerprint
 from simkit.running.progress import Progress, notice
 from simkit.running.wanted_fits import Need, Pair, keys_of
 from simkit.running.workers import Workers
 from simkit.simulation import plan
+from simkit.source_hash import source_hash
 from simkit.store.fits import FILE_ROWS, FitReader, FitStore, Span
 from simkit.store.folder import SUMMARY, writing_to
 from simkit.store.parquet_files import FIT_COLUMNS, Stretch, write_part, write_summary
@@ -101,7 +101,7 @@ def digest(study: Study, needs: Sequence[Need]) -> str:
     files = {
         name: hashlib.sha256(content).hexdigest() for name, content in sorted(study.source.files.items())
     }
-    facts = (study.name, study.source.document, files, scenarios, _versions(), fingerprint(__name__))
+    facts = (study.name, study.source.document, files, scenarios, _versions(), source_hash(__name__))
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 

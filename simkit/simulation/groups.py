@@ -6,7 +6,8 @@ from functools import lru_cache
 from simkit.data.layouts import layout_of
 from simkit.data.projection import ModelSpace, held_groups
 from simkit.language.formulas import Formula
-from simkit.study.process import Drawn, Process
+from simkit.methods.protocol import CovariateSampling
+from simkit.study.process import KEEP, Drawn, Process
 from simkit.study.resolved import Scenario
 
 
@@ -35,3 +36,17 @@ def known_groups(scenario: Scenario) -> frozenset[str]:
             read |= variable.parents
     by_label = frozenset(each.per for each in drawn if each.per and each.per in read)
     return by_label.union(*(groups_with_terms(process, method.formula) for method in scenario.methods))
+
+
+def covariate_sampling(process: Process, formula: Formula, exposure: str) -> CovariateSampling:
+    """Tell how the rows that a contrast averages over vary between replicates."""
+    covariates = formula.covariates - {exposure}
+    groups = redrawn_groups(process, {*covariates, KEEP})
+    groups |= redrawn_groups(process, formula.variables) & groups_with_terms(process, formula)
+    thinned = KEEP in process.variables and KEEP not in process.held
+    if covariates <= process.held and not (thinned or groups):
+        return CovariateSampling(is_random=False)
+    held = (
+        () if process.sampling.by_outcome else sorted(process.held.intersection(process.ancestry(covariates)))
+    )
+    return CovariateSampling(True, tuple(held), process.sampling.n if thinned else 0, tuple(sorted(groups)))

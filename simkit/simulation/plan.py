@@ -1,43 +1,42 @@
 """Match a scenario's methods with its estimands, and refuse what cannot work before anything runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from simkit.data import enumeration, streams
 from simkit.data.layouts import check_levels, layout_of, may_be_text, outcome_of, values_of
 from simkit.data.samples import expected_rows
-from simkit.design.layout import Layout, level_name
+from simkit.design.layout import level_name
 from simkit.design.matrices import Outcome
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS
 from simkit.estimands.metrics import METRICS
 from simkit.estimands.tests_of_fit import check_test
-from simkit.inference.estimates import Settings
-from simkit.inference.links import LINKS
 from simkit.language.expressions import Expression
 from simkit.language.terms import find_term, split_term
 from simkit.language.tree import Name
-from simkit.language.user_code import UserFunction
-from simkit.models.registry import MODELS, check_design
-from simkit.simulation import statsmodels_fits
-from simkit.study.process import Process, Regression, check_cells
-from simkit.study.resolved import Estimand, Method, Scenario, Statsmodels
+from simkit.methods.protocol import Context, Question
+from simkit.methods.single_fit import category_and_column
+from simkit.simulation.groups import covariate_sampling
+from simkit.study.process import SET, Process, Regression, check_cells
+from simkit.study.resolved import Estimand, Method, Scenario
 from simkit.study.source import in_scenario, placed
 
 Pair = tuple[str, str]  # the labels of a method and an estimand
 
 
-@dataclass(frozen=True, eq=False)
-class Analysis:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Analysis(Context):
     """A method, as it applies to one scenario's data."""
 
     method: Method
-    layout: Layout
-    outcome: Outcome
-    categories: int
-    terms: tuple[str, ...]  # those that it reports
+    terms: tuple[str, ...] = ()  # those that it reports
+
+    def column_of(self, term: str) -> tuple[int, str]:
+        """Give a reported term's category, and its column of the design."""
+        return category_and_column(term, self.method.traits.link)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +45,17 @@ class Target:
 
     analysis: Analysis
     estimand: Estimand
-    terms: tuple[str, ...] = field(
-        default=()
-    )  # the method's names for the term, or for those of a joint test
+    question: Question
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        return self.question.terms
 
     @property
     def scale(self) -> str:
         if self.estimand.kind == "contrast":
             return CONTRASTS[self.estimand.name].scale
-        return self.analysis.method.scale if self.estimand.kind == "term" else self.estimand.kind
+        return self.analysis.method.traits.scale if self.estimand.kind == "term" else self.estimand.kind
 
 
 _PLANS: WeakKeyDictionary[Scenario, dict[Pair, Target]] = WeakKeyDictionary()
@@ -129,31 +130,27 @@ def _check_sampled_outcome(process: Process) -> None:
 
 
 def _analysis(scenario: Scenario, method: Method) -> Analysis:
-    process, formula, estimator = scenario.process, method.formula, method.estimator
+    process, formula = scenario.process, method.formula
     with placed(method.place):
         layout = layout_of(process, formula)
         outcome, categories = outcome_of(process, formula.outcome)
         check_cells(max(process.sampling.n, process.validation), len(layout.terms))
         if scenario.replicates is None and formula.outcome != process.formula.outcome:
             raise SimkitError("under enumeration, every method must have the outcome of the study's formula.")
-        terms = layout.terms
-        if isinstance(estimator, Settings):
-            model = MODELS[estimator.model]
-            if outcome not in model.outcomes and categories:  # a few whole numbers can be read either way
-                other: Outcome = "categories" if outcome == "count" else "count"
-                scores = outcome == "count" or "continuous" in model.outcomes
-                outcome = other if scores and other in model.outcomes else outcome
-            check_design(
-                estimator,
-                terms=terms,
-                outcome=outcome,
-                has_strata=formula.has_strata,
-                has_offset=formula.has_offset,
-            )
-            terms = model.reported_terms(terms, categories)
-        elif isinstance(estimator, Statsmodels):
-            terms = statsmodels_fits.check(estimator, layout, categories, process)
-    return Analysis(method, layout, outcome, categories or 2, terms)
+        suitable = method.traits.outcomes
+        if outcome not in suitable and categories:  # a few whole numbers can be read either way
+            other: Outcome = "categories" if outcome == "count" else "count"
+            scores = outcome == "count" or "continuous" in suitable
+            outcome = other if scores and other in suitable else outcome
+        made = {SET} if process.sampling.matched_by else set()
+        if strangers := method.traits.variables - process.variables.keys() - made:
+            raise SimkitError(unknown("variable", min(strangers), process.variables))
+        stream = (astuple(process.sampling), tuple(sorted(process.stream_keys.values())))
+        analysis = Analysis(
+            method=method, layout=layout, outcome=outcome, categories=categories or 2,
+            seed=process.seed, stream=stream if method.traits.is_random else (), levels=process.levels,
+        )  # fmt: skip
+        return replace(analysis, terms=method.estimator.check(analysis))
 
 
 def _default_terms(analyses: Sequence[Analysis], own_terms: tuple[str, ...]) -> list[str]:
@@ -162,35 +159,26 @@ def _default_terms(analyses: Sequence[Analysis], own_terms: tuple[str, ...]) -> 
     labels: dict[str, None] = {}
     for analysis in analyses:
         for term in analysis.terms:
-            category, column = category_and_column(term, analysis)
+            category, column = analysis.column_of(term)
             if (place := find_term(column, slopes)) is not None:
                 labels[slopes[place] if column == term else f"{category}:{slopes[place]}"] = None
     return list(labels)
-
-
-def category_and_column(term: str, analysis: Analysis) -> tuple[int, str]:
-    """Split a multinomial model's `2:x`. Any other term is its own column."""
-    if analysis.method.link != "multinomial_logit":
-        return 1, term
-    category, _, column = term.partition(":")
-    return int(category), column
 
 
 def _target(
     process: Process, analysis: Analysis, estimand: Estimand, own_terms: tuple[str, ...]
 ) -> Target | None:
     method = analysis.method
-    own_code = isinstance(method.estimator, UserFunction)
     if estimand.kind == "term":
         if estimand.name in process.blocks:
             raise SimkitError(
                 f"{estimand.name!r} is a block. Name one of its terms, such as {estimand.name}1."
             )
         if (place := find_term(estimand.name, analysis.terms)) is not None:
-            return Target(analysis, estimand, (analysis.terms[place],))
+            return Target(analysis, estimand, Question("term", "", (analysis.terms[place],)))
         # A user's function may report terms of its own invention.
-        invented = own_code and find_term(estimand.name, own_terms) is None
-        return Target(analysis, estimand, (estimand.name,)) if invented else None
+        invented = method.traits.is_own_code and find_term(estimand.name, own_terms) is None
+        return Target(analysis, estimand, Question("term", "", (estimand.name,))) if invented else None
     if estimand.kind == "test":
         check_test(
             estimand.name, analysis.layout.terms, method.formula.has_strata, analysis.outcome, estimand.groups
@@ -206,31 +194,16 @@ def _target(
         estimand = replace(
             estimand, values=estimand.values or _default_values(process, analysis, estimand.of)
         )
-    if not _can_give(method, estimand):
+    terms = _joint_terms(process, analysis, estimand, own_terms) if estimand.name == "joint" else ()
+    question = Question(estimand.kind, estimand.name, terms, estimand.of, estimand.values, estimand.groups)
+    if not method.estimator.can_answer(question):
         raise SimkitError(
             f"the method {method.label!r} ({method.model}) cannot give {estimand.name}. "
             "List those that should under this estimand's `methods`."
         )
-    if estimand.name == "joint":
-        terms = _joint_terms(process, analysis, estimand, own_terms)
-        return Target(analysis, estimand, terms) if terms else None
-    return Target(analysis, estimand)
-
-
-def _can_give(method: Method, estimand: Estimand) -> bool:
-    """Tell whether a method has what a contrast, metric or test needs."""
-    estimator = method.estimator
-    if isinstance(estimator, UserFunction):
-        return estimand.kind == "metric"
-    if estimand.name in ("joint", "breslow_day"):
-        return True
-    if isinstance(estimator, Settings):
-        predicts = MODELS[estimator.model].predicts
-    elif estimand.kind == "test":  # it takes the variance to be binomial or Poisson
-        predicts = statsmodels_fits.built_in_twin(estimator, method.link) is not None
-    else:
-        predicts = statsmodels_fits.fits_the_formula_alone(estimator)
-    return predicts and method.link in LINKS and not method.formula.has_strata
+    if estimand.kind == "contrast":
+        question = question._replace(covariates=covariate_sampling(process, method.formula, estimand.of))
+    return Target(analysis, estimand, question) if terms or estimand.name != "joint" else None
 
 
 def _check_contrast(process: Process, analysis: Analysis, estimand: Estimand) -> None:
@@ -281,7 +254,7 @@ def _joint_terms(
 ) -> tuple[str, ...]:
     """Write out blocks and factors. Give nothing if the method lacks a term of the study's formula."""
     layout, found = analysis.layout, []
-    columns = [category_and_column(term, analysis)[1] for term in analysis.terms]
+    columns = [analysis.column_of(term)[1] for term in analysis.terms]
     for name in (member for given in estimand.terms for member in process.blocks.get(given, (given,))):
         whole = [term for term in layout.term_columns if sorted(split_term(term)) == sorted(split_term(name))]
         wanted = [layout.terms[place] for place in layout.term_columns[whole[0]]] if whole else [name]

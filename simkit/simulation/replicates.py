@@ -15,15 +15,14 @@ from simkit.data.streams import Attempt, Training, block_size, candidate_rows
 from simkit.design.batch import Batch
 from simkit.design.frames import frame_of
 from simkit.estimands.rows import Rows
-from simkit.language.user_code import UserFunction
+from simkit.inference.estimates import Separation
+from simkit.methods.protocol import Answers, Data
 from simkit.numerics.arrays import Floats, Integers
 from simkit.simulation import plan
-from simkit.simulation.fitting import Data, fit_targets
 from simkit.simulation.groups import known_groups
-from simkit.simulation.plan import Pair, Target
-from simkit.simulation.statsmodels_fits import columns_read
+from simkit.simulation.plan import Analysis, Pair, Target
 from simkit.study.process import KEEP, Process
-from simkit.study.resolved import Scenario, Statsmodels
+from simkit.study.resolved import Scenario
 from simkit.study.source import in_scenario, placed
 
 _DESIGN_CELLS = 2**22  # of the design matrices fitted at once
@@ -63,11 +62,19 @@ def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -
             step = block_size(sample.batch.shape[1] * columns * 2**17 // _DESIGN_CELLS + 1)
             for part in _pieces(sample, min(step, validation.step) if validation else step):
                 fresh = validation.batch(part.start, part.redraws) if validation else None
-                data = Data(process, part.start, part.batch, part.redraws, part.weight, fresh, tracebacks)
+                data = Data(part.batch, part.start, fresh)
                 for label, own in by_method.items():
-                    with placed(own[0].analysis.method.place):
-                        for target, rows in zip(own, fit_targets(data, own), strict=True):
-                            parts[label, target.estimand.label].append(rows)
+                    analysis = own[0].analysis
+                    with placed(analysis.method.place):
+                        answers = analysis.method.estimator.estimate(
+                            analysis, data, [each.question for each in own]
+                        )
+                    if answers.traceback:
+                        tracebacks.setdefault(label, answers.traceback)
+                    facts = _facts(analysis, answers)
+                    facts.update(redraws=part.redraws, weight=part.weight)
+                    for target, inference in zip(own, answers.inferences, strict=True):
+                        parts[label, target.estimand.label].append(Rows(**vars(inference), **facts))
     return Simulated({pair: _joined(each) for pair, each in parts.items()}, tracebacks)
 
 
@@ -81,10 +88,10 @@ def dataset(scenario: Scenario, replicate: int) -> Any:
 def variables_read(process: Process, target: Target) -> frozenset[str]:
     """Name the variables that a method sees."""
     method = target.analysis.method
-    if isinstance(method.estimator, UserFunction):
-        return frozenset(process.variables)
-    extra = columns_read(method.estimator) if isinstance(method.estimator, Statsmodels) else set()
-    return frozenset((method.formula.variables | extra) & process.variables.keys())
+    read = (
+        process.variables if method.traits.is_own_code else method.formula.variables | method.traits.variables
+    )
+    return frozenset(read).intersection(process.variables)
 
 
 def samples(scenario: Scenario, names: Iterable[str], start: int, stop: int) -> Iterator[Sample]:
@@ -140,6 +147,17 @@ class _Validation:
         training = Training(Attempt(number, redraw), place, known_groups(self.scenario))
         attempt = Attempt(replicate, purpose="validation", training=training)
         return self.sampler.cohort(attempt, np.arange(1), self.process.validation)
+
+
+def _facts(analysis: Analysis, answers: Answers) -> dict[str, Any]:
+    """Describe the data sets that a method analysed."""
+    design, separation = answers.design, answers.estimates.separation
+    n_rows, n_events = design.totals
+    if analysis.outcome != "binary":
+        separation = np.full_like(separation, Separation.NOT_APPLICABLE)
+    if analysis.outcome not in ("binary", "count"):
+        n_events = np.full(len(n_rows), np.nan)
+    return {"separation": separation, "n_rows": n_rows, "n_events": n_events}
 
 
 def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:

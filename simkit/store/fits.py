@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from simkit.errors import RunFailed
 from simkit.estimands.rows import Rows, Truth
 from simkit.inference.estimates import Status
 from simkit.store import arrays
@@ -163,9 +162,9 @@ class FitReader:
     """Reads located fits, with a few files open at a time."""
 
     def __init__(self, folder: Path) -> None:
-        self._places = cache(lambda file: _places(folder / FITS / file))
-        # Read, not mapped: a mapped file's pages would count as this process's memory.
-        self._opened = lru_cache(maxsize=16)(lambda file: pa.OSFile(str(folder / FITS / file)))
+        self._batch = lru_cache(maxsize=16)(
+            lambda file: pa.ipc.open_file(pa.memory_map(str(folder / FITS / file))).get_batch(0)
+        )
 
     def read(self, spans: Sequence[Span]) -> Rows:
         """Give the rows of these spans, end to end."""
@@ -177,13 +176,10 @@ class FitReader:
 
     def _columns(self, spans: Sequence[Span]) -> dict[str, Any]:
         starts = list(accumulate((span.stop - span.start for span in spans), initial=0))
-        return {name: _Column(name, spans, starts, self._fill) for name in self._places(spans[0].file)}
-
-    def _fill(self, values: Any, file: str, name: str, row: int) -> None:
-        source = self._opened(file)
-        source.seek(self._places(file)[name] + row * values.itemsize)
-        if source.readinto(values) < values.nbytes:
-            raise RunFailed(f"{FITS}/{file} was cut short during the run. Run again to restore it.")
+        return {
+            name: _Column(name, spans, starts, self._batch)
+            for name in self._batch(spans[0].file).schema.names
+        }
 
 
 @dataclass
@@ -191,7 +187,7 @@ class _Column:
     name: str
     spans: Sequence[Span]
     starts: Sequence[int]  # of each span in this column, and then the column's end
-    fill: Callable[[Any, str, str, int], None]
+    batch: Callable[[str], pa.RecordBatch]
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -203,7 +199,8 @@ class _Column:
             first, last = max(start, self.starts[index]), min(stop, self.starts[index + 1])
             span = self.spans[index]
             row = span.offset + first - self.starts[index]
-            self.fill(values[first - start : last - start], span.file, self.name, row)
+            column = self.batch(span.file).column(self.name)
+            values[first - start : last - start] = np.from_dlpack(column.slice(row, last - first))
         return values
 
 
@@ -234,15 +231,6 @@ def read_index(path: Path) -> dict[str, Any] | None:
             raise
         return None
     return json.loads(index) if path.name.startswith(_digest(index)) else None
-
-
-def _places(path: Path) -> dict[str, int]:
-    """Give the byte at which each column of a file starts."""
-    with pa.memory_map(str(path)) as source:
-        content = source.read_buffer()
-    batch = pa.ipc.open_file(content).get_batch(0)  # its buffers are views of the content
-    starts = (column.buffers()[1].address - content.address for column in batch.columns)
-    return dict(zip(batch.schema.names, starts, strict=True))
 
 
 def _keys_of(index: dict[str, Any]) -> list[str]:

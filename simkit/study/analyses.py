@@ -6,25 +6,21 @@ from contextlib import nullcontext, suppress
 from typing import Any
 
 from simkit.errors import OptionError, SimkitError, unknown
+from simkit.inference.links import SCALES
 from simkit.language.expressions import parse
 from simkit.language.formulas import Formula, parse_formula
+from simkit.methods.built_in import BuiltIn
+from simkit.methods.protocol import Estimator
+from simkit.methods.statsmodels import Statsmodels
+from simkit.methods.statsmodels_options import as_the_formula_means, checked_options, class_named, link_of
+from simkit.methods.user_function import OwnMethod
 from simkit.models.registry import MODELS, make_settings
-from simkit.study.resolved import Estimand, GivenTruth, Method, Statsmodels
+from simkit.study.resolved import Estimand, GivenTruth, Method
 from simkit.study.schema import EstimandEntry, MethodEntry, StudyFile, is_function
 from simkit.study.scope import Scope
-from simkit.study.statsmodels_options import as_the_formula_means, checked_options, class_named, link_of
 
 Blocks = Mapping[str, tuple[str, ...]]
 
-SCALES = frozendict(
-    {
-        "logit": "log_odds",
-        "log": "log_risk",
-        "identity": "risk",
-        "probit": "probit",
-        "cloglog": "cloglog",
-    }
-)
 _MODEL_OPTIONS = ("interval", "test", "covariance", "algorithm", "m", "resolution")
 _ESTIMAND_KEYS = frozendict(
     {"of": "contrast", "values": "contrast", "terms": "joint", "groups": "hosmer_lemeshow"}
@@ -67,10 +63,13 @@ def resolve_methods(study: StudyFile, scope: Scope, blocks: Blocks) -> tuple[Met
             others = [label for label in study.methods if label != method.label]
             if method.fallback is not None and method.fallback not in others:
                 raise SimkitError(unknown("other method", method.fallback, others))
-            if (other := methods.get(method.fallback or "")) and other.scale != method.scale:
-                raise SimkitError(f"{other.label!r} is on the scale {other.scale}, not {method.scale}.")
-            if other and other.level != method.level:
-                raise SimkitError(f"{other.label!r} has the level {other.level:g}, not {method.level:g}.")
+            for name in ("scale", "level"):
+                ours, theirs = (
+                    getattr(each.traits, name)
+                    for each in (method, methods.get(method.fallback or "", method))
+                )
+                if ours != theirs:
+                    raise SimkitError(f"{method.fallback!r} has the {name} {theirs}, not {ours}.")
     return tuple(methods.values())
 
 
@@ -97,14 +96,16 @@ def _method(label: str, entry: MethodEntry, study: StudyFile, scope: Scope, bloc
         with at("methods", label, "drop_if"):
             drop_if = parse(entry.drop_if).bind(scope.factors)
     model = entry.model if is_function(entry.model) else _model(entry, scope)
-    estimator, scale, link = (_built_in if model in MODELS else _external)(model, entry, level, scope)
-    if isinstance(estimator, Statsmodels):
-        formula, estimator = as_the_formula_means(formula, estimator, link)
-    place = scope.source.where("methods", label)
-    return Method(label, model, estimator, formula, scale, link, level, entry.fallback, drop_if, place)
+    if model in MODELS:
+        estimator = _built_in(model, entry, level, scope)
+    else:
+        estimator, formula = _external(model, entry, level, formula, scope)
+    return Method(
+        label, model, estimator, formula, entry.fallback, drop_if, scope.source.where("methods", label)
+    )
 
 
-def _built_in(model: str, entry: MethodEntry, level: float, scope: Scope) -> tuple[Any, str, str | None]:
+def _built_in(model: str, entry: MethodEntry, level: float, scope: Scope) -> Estimator:
     declared = MODELS[model]
     if entry.class_name:
         raise OptionError("`class` belongs to `model: statsmodels`.", "class")
@@ -119,22 +120,23 @@ def _built_in(model: str, entry: MethodEntry, level: float, scope: Scope) -> tup
     }
     if "level" in options or "model" in options:
         raise OptionError("`level` and `model` stand beside `options`, not inside.", "options")
-    return make_settings(model, level=level, **options), declared.scale, declared.link
+    return BuiltIn(make_settings(model, level=level, **options))
 
 
-def _external(model: str, entry: MethodEntry, level: float, scope: Scope) -> tuple[Any, str, str | None]:
+def _external(
+    model: str, entry: MethodEntry, level: float, formula: Formula, scope: Scope
+) -> tuple[Estimator, Formula]:
     for name in _MODEL_OPTIONS:
         if getattr(entry, name) is not None:
             raise OptionError(
                 f"`{name}` belongs to the built-in models. Pass what {model} needs in `options`.", name
             )
-    links = {value: key for key, value in SCALES.items()}
     if model != "statsmodels":
         if entry.class_name or not entry.scale:
             raise SimkitError(
-                f"a function takes no `class`, and states its `scale`, such as {', '.join(links)}."
+                f"a function takes no `class`, and states its `scale`, such as {', '.join(SCALES.values())}."
             )
-        return scope.function(model, entry.options), entry.scale, links.get(entry.scale)
+        return OwnMethod(scope.function(model, entry.options), entry.scale, level), formula
     class_name = class_named(entry.class_name or "")
     options = checked_options(class_name, scope.option(entry.options))
     link = link_of(class_name, options)
@@ -142,8 +144,9 @@ def _external(model: str, entry: MethodEntry, level: float, scope: Scope) -> tup
     if scale and entry.scale not in (None, scale):
         raise OptionError(f"this model is on the scale {scale}.", "scale")
     if not (scale := scale or entry.scale):
-        raise SimkitError(f"state the `scale` of its coefficients, such as {', '.join(links)}.")
-    return Statsmodels(class_name, options), scale, link
+        raise SimkitError(f"state the `scale` of its coefficients, such as {', '.join(SCALES.values())}.")
+    formula, options = as_the_formula_means(formula, class_name, options, link)
+    return Statsmodels(class_name, options, scale, level), formula
 
 
 def resolve_estimands(study: StudyFile, scope: Scope) -> tuple[Estimand, ...] | None:

@@ -9,7 +9,8 @@ import numpy as np
 lazy import pandas as pd
 
 from simkit.errors import SimkitError, unknown
-from simkit.study.process import Column, digest
+from simkit.numerics.random_streams import digest
+from simkit.study.process import Column
 from simkit.study.schema import TableEntry
 from simkit.study.source import Source
 from simkit.study.uses import Use, Uses

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from hashlib import blake2b
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,17 +14,13 @@ from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
 from simkit.language.tree import Call, spell
 from simkit.language.user_code import UserFunction
+from simkit.numerics.random_streams import digest
 
 KEEP = "(keep)"  # `keep` is drawn as one more variable, under a name that no study can use
 SET = "set"  # the column that numbers matched sets
 MAX_CELLS = 50_000_000  # rows times columns of one data set
 
 _LONG_FRACTION = re.compile(r"\d+\.\d{7,}(?:e[-+]\d+)?")
-
-
-def digest(*parts: object) -> str:
-    """Hash plain values."""
-    return blake2b(repr(parts).encode(), digest_size=16).hexdigest()
 
 
 def portable_digest(*parts: object) -> str:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from simkit.inference.estimates import Settings
 from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
-from simkit.language.user_code import UserFunction
+from simkit.methods.protocol import Estimator, Traits
 from simkit.study.process import Process
 from simkit.study.source import Source
 
@@ -17,27 +16,20 @@ GivenTruth = float | str  # a number, "limit" or "none"
 
 
 @dataclass(frozen=True)
-class Statsmodels:
-    """One of statsmodels' formula models."""
-
-    class_name: str
-    options: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
 class Method:
     """An analysis, applied to every replicate of a scenario."""
 
     label: str
     model: str  # as the study names it
-    estimator: Settings | Statsmodels | UserFunction
+    estimator: Estimator
     formula: Formula
-    scale: str  # of its coefficients
-    link: str | None  # None where simkit cannot tell, as for a user's function on a scale of its own
-    level: float = 0.95
     fallback: str | None = None
     drop_if: Expression | None = None
     place: str = field(default="", compare=False)  # in the study file, for messages
+
+    @property
+    def traits(self) -> Traits:
+        return self.estimator.traits
 
 
 @dataclass(frozen=True)

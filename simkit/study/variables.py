@@ -14,9 +14,10 @@ from simkit.language.expressions import Expression
 from simkit.language.parsing import WORD
 from simkit.language.tree import Call, Name, Node, spell
 from simkit.language.wilkinson import for_member
+from simkit.numerics.random_streams import digest
 from simkit.study.covariate_table import CovariateTable
 from simkit.study.labels import is_band, refuse_if_dated
-from simkit.study.process import KEEP, Column, Computed, Drawn, Regression, Variable, check_cells, digest
+from simkit.study.process import KEEP, Column, Computed, Drawn, Regression, Variable, check_cells
 from simkit.study.regressions import resolve_regression
 from simkit.study.schema import DataEntry, DrawEntry, RegressionEntry, is_function
 from simkit.study.scope import Scope, finite, whole

@@ -86,7 +86,7 @@ def _check_limit_is_zero(process: Process, target: Target) -> None:
     ]
     if converges_to_truth(process, target) or all(is_unrelated(process, layout, term) for term in terms):
         return
-    plain = limits.ordinary_model(analysis.method) if limits.can_fit_population(process, analysis) else None
+    plain = analysis.method.traits.ordinary_model if limits.can_fit_population(process, analysis) else None
     is_zero = limits.is_zero(process, target, plain) if plain else None
     if is_zero:
         return

@@ -16,82 +16,36 @@ from simkit.data.solving import population_of
 from simkit.data.support import Corner, Support
 from simkit.design.batch import Batch
 from simkit.errors import SimkitError
-from simkit.estimands.contrasts import standardised_contrast
-from simkit.estimands.rows import Truth
-from simkit.inference.estimates import STATUS_NAMES, Estimates, Settings
-from simkit.models.registry import MODELS
-from simkit.simulation.fitting import at_both_values, term_inference
+from simkit.estimands.rows import Inference, Truth
+from simkit.inference.estimates import STATUS_NAMES
+from simkit.methods.protocol import CovariateSampling, Data, Question
+from simkit.models.registry import make_settings
 from simkit.simulation.groups import groups_with_terms, redrawn_groups
 from simkit.simulation.plan import Analysis, Target
-from simkit.simulation.statsmodels_fits import built_in_twin, fits_the_formula_alone, random_intercept
 from simkit.study.process import SET, Process
-from simkit.study.resolved import Method, Statsmodels
+from simkit.study.resolved import Method
 from simkit.truths import integration
 from simkit.truths.integration import FEWEST_POINTS, SCRAMBLES, Values, is_sampled, refinements
-from simkit.truths.population_fits import fit_population, fit_within
+from simkit.truths.population_fits import NoLimit, PopulationModel
 
 _SIZE = 1e8  # the population's weights sum to this, so that small-sample corrections vanish
 _ZERO_BELOW = 1e-3  # of the standard error from one observation
 _CELLS_UNASKED = 2**19  # a limit that is not the truth must not slow the run
-_PLAIN_MODELS = frozendict(
-    {
-        "logit": "logistic",
-        "probit": "probit",
-        "log": "poisson",
-        "identity": "linear",
-        "cumulative_logit": "ordinal",
-        "multinomial_logit": "multinomial",
-    }
-)
-
-
-class _Fit(NamedTuple):
-    estimates: Estimates
-    corners: list[Corner]  # of the covariates' support, where a log-binomial risk is held at 1
-    rows: float  # the sum of the weights
-    cells: float
-
-
-def large_sample_model(method: Method) -> str | None:
-    """Name the plain model that has the same limit as a method."""
-    estimator = method.estimator
-    if isinstance(estimator, Settings):
-        if estimator.resolution is not None:
-            return None
-        return MODELS[estimator.model].large_sample or estimator.model
-    return built_in_twin(estimator, method.link) if isinstance(estimator, Statsmodels) else None
-
-
-def ordinary_model(method: Method) -> str | None:
-    """Name the plain model with a method's link, whether or not they have the same limit."""
-    estimator = method.estimator
-    if not isinstance(estimator, Statsmodels):
-        return large_sample_model(method) or _PLAIN_MODELS.get(str(method.link))
-    if not fits_the_formula_alone(estimator):
-        return None
-    independent = replace(estimator, options={**estimator.options, "cov_struct": "independence"})
-    return built_in_twin(independent, method.link) or _PLAIN_MODELS.get(str(method.link))
-
-
-def _is_gee(method: Method) -> bool:
-    return isinstance(method.estimator, Statsmodels) and method.estimator.class_name == "gee"
 
 
 def is_consistent(process: Process, method: Method) -> bool:
     """Tell a method that converges to the coefficients whenever its model is right."""
     if process.sampling.matched_by and any(SET in each.expression.names for each in method.formula.factors):
         return False  # a parameter for each matched set never settles
-    estimator = method.estimator
-    if isinstance(estimator, Statsmodels):
-        for_the_mean = estimator.class_name not in ("quantreg", "rlm")
-        return for_the_mean and fits_the_formula_alone(estimator)
-    return large_sample_model(method) is not None
+    return method.traits.is_consistent
 
 
 def can_fit_population(process: Process, analysis: Analysis) -> bool:
     """A population has no strata, matched sets or groups: each of its rows has its own `per` draws."""
     method = analysis.method
-    if method.formula.has_strata or process.sampling.matched_by or random_intercept(method):
+    if method.formula.has_strata or process.sampling.matched_by or method.traits.random_intercept:
+        return False
+    if method.estimator.large_sample(method.estimator) is None:
         return False
     redrawn = redrawn_groups(process, method.formula.variables)
     return not (redrawn and redrawn & groups_with_terms(process, method.formula))
@@ -110,10 +64,8 @@ def limit_rule(process: Process, target: Target, model: str | None) -> Callable[
 
 def own_limit_rule(process: Process, target: Target) -> Callable[[], Truth]:
     """A GEE is scored as the ordinary model is, since its working correlation only serves efficiency."""
-    method = target.analysis.method
-    return limit_rule(
-        process, target, ordinary_model(method) if _is_gee(method) else large_sample_model(method)
-    )
+    traits = target.analysis.method.traits
+    return limit_rule(process, target, traits.ordinary_model if traits.is_marginal else traits.limit_model)
 
 
 def limit(process: Process, target: Target, model: str) -> Truth:
@@ -123,7 +75,7 @@ def limit(process: Process, target: Target, model: str) -> Truth:
 
 def limit_if_quick(process: Process, target: Target) -> float:
     """Give a method's limit, or NaN unless a bounded effort finds it to the promised accuracy."""
-    analysis, model = target.analysis, large_sample_model(target.analysis.method)
+    analysis, model = target.analysis, target.analysis.method.traits.limit_model
     names = _names_read(process, analysis)
     if model is None or not can_fit_population(process, analysis) or is_sampled(process, names):
         return nan
@@ -182,46 +134,57 @@ def _names_read(process: Process, analysis: Analysis) -> frozenset[str]:
     return (analysis.method.formula.variables | selecting).intersection(process.variables)
 
 
+class _Fit(NamedTuple):
+    inferences: list[Inference]
+    corners: list[Corner]  # of the covariates' support, where a log-binomial risk is held at 1
+    rows: float  # the sum of the weights
+    cells: float
+
+
 def _limit_on(process: Process, target: Target, model: str, points: int) -> Values:
-    analysis, estimand = target.analysis, target.estimand
-    fit = _remembered_fit(process, analysis, model, points)
+    analysis, question = target.analysis, target.question
+    if question.kind == "term":  # one fit serves them all
+        questions = tuple(Question("term", "", (term,)) for term in analysis.terms)
+    else:
+        question = question._replace(covariates=CovariateSampling(is_random=False))
+        questions = (question,)
+    if question not in questions:
+        return Values(np.array([]), nan, np.inf, "the plain model has no such term")
+    fit = _remembered_fit(process, analysis, model, questions, points)
     if isinstance(fit, str):
         return Values(np.array([]), nan, np.inf, f"the log-binomial model has no limit, because {fit}")
-    if estimand.kind == "term":
-        found = term_inference(fit.estimates, target.terms[0])
-    else:
-        sample = weighted_sample(process, analysis, points)[0]
-        design, link = analysis.layout.design(sample), MODELS[model].link
-        reference, exposed = at_both_values(analysis.layout, sample, estimand, design.y)
-        found = standardised_contrast(estimand.name, link, fit.estimates, design, reference, exposed, False)
+    found = fit.inferences[questions.index(question)]
     failed = not np.isfinite(found.estimate).all()
     note = f"the method's fit to the whole population is {STATUS_NAMES[found.status.max()]}" if failed else ""
     return Values(found.estimate, float(np.nan_to_num(found.se[0])) * np.sqrt(fit.rows), fit.cells, note)
 
 
-def _remembered_fit(process: Process, analysis: Analysis, model: str, points: int) -> _Fit | str:
-    key = (model, limit_key(process, analysis), points)
-    return remembered(key, partial(_fit, process, analysis, model, points))
-
-
-def _fit(process: Process, analysis: Analysis, model: str, points: int) -> _Fit | str:
+def _remembered_fit(
+    process: Process, analysis: Analysis, model: str, questions: tuple[Question, ...], points: int
+) -> _Fit | str:
     """Give the fit, or why there is none."""
-    sample, population = weighted_sample(process, analysis, points)
-    design = analysis.layout.design(sample, categories=analysis.categories)
-    size = float(sample.total(1.0)[0]), integration.cells_of(population, points)
-    if model != "log_binomial" or population.exact:
-        return _Fit(fit_population(design, model, []), [], *size)
-    if population.base.sampled:
-        return "a variable that a function draws has no declared support"
-    support = Support(process, analysis.layout, sample.select(slice(1)))
-    found = fit_within(support, design, _first_corners(process, analysis, points))
-    return _Fit(*found, *size) if found else "the covariates are unbounded towards rising risk"
 
+    def fit() -> _Fit | str:
+        sample, population = weighted_sample(process, analysis, points)
+        plain = PopulationModel(make_settings(model, interval="none"))
+        if model == "log_binomial" and not population.exact:
+            if population.base.sampled:
+                return "a variable that a function draws has no declared support"
+            plain = replace(plain, support=Support(process, analysis.layout, sample.select(slice(1))))
+            if points > FEWEST_POINTS:  # the corners that the fewest points found spare a search on many
+                with suppress(NothingKept):
+                    first = _remembered_fit(process, analysis, model, questions, FEWEST_POINTS)
+                    plain.corners.extend(() if isinstance(first, str) else first.corners)
+        estimator = analysis.method.estimator.large_sample(plain) or plain
+        try:
+            answers = estimator.estimate(replace(analysis, is_one_data_set=True), Data(sample), questions)
+        except NoLimit as reason:
+            return str(reason)
+        return _Fit(
+            answers.inferences,
+            plain.corners,
+            float(sample.total(1.0)[0]),
+            integration.cells_of(population, points),
+        )
 
-def _first_corners(process: Process, analysis: Analysis, points: int) -> list[Corner]:
-    """Give the corners that the fewest points found, which spare a search on many."""
-    if points > FEWEST_POINTS:
-        with suppress(NothingKept):
-            first = _remembered_fit(process, analysis, "log_binomial", FEWEST_POINTS)
-            return [] if isinstance(first, str) else first.corners
-    return []
+    return remembered((model, limit_key(process, analysis), questions, points), fit)

@@ -1,20 +1,42 @@
 """Fit a model to a population's points. The log-binomial model must also respect the covariates' support."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from simkit.data.support import Corner, Support
 from simkit.design.matrices import Design
-from simkit.inference.estimates import Estimates, Request
-from simkit.models.registry import fit_model, make_settings
+from simkit.inference.estimates import Estimates, Request, Settings
+from simkit.methods.built_in import BuiltIn
+from simkit.methods.protocol import Context, Data
+from simkit.methods.single_fit import Fits
+from simkit.models.registry import fit_model
 from simkit.numerics.arrays import Floats
 
 _MOST_CORNERS = 40
 
 
-def fit_population(design: Design, model: str, corners: list[Corner]) -> Estimates:
+class NoLimit(Exception):
+    """The log-binomial likelihood of the population has no maximum."""
+
+
+@dataclass(frozen=True)
+class PopulationModel(BuiltIn):
+    """A plain model. Given the `support`, it keeps the risk at or below 1 there, and notes the `corners`."""
+
+    support: Support | None = None
+    corners: list[Corner] = field(default_factory=list)
+
+    def fit(self, context: Context, data: Data, terms: Sequence[str], whole: bool) -> Fits:
+        design = data.design(context)
+        if self.support is None:
+            return Fits(_fit_population(design, self.settings, []))
+        return Fits(_fit_within(self.support, design, self.settings, self.corners))
+
+
+def _fit_population(design: Design, settings: Settings, corners: list[Corner]) -> Estimates:
     """Fit each scramble, with the risk bounded by 1 at the corners."""
     if corners and design.weights is not None:
 
@@ -31,28 +53,26 @@ def fit_population(design: Design, model: str, corners: list[Corner]) -> Estimat
             n_rows=design.n_rows + len(corners),
             weights=longer(design.weights, 1e-12 * design.weights[0].sum()),
             offset=None if design.offset is None else longer(design.offset, offsets),
-            shared={},
         )
-    return fit_model(design, make_settings(model, interval="none"), Request(frozenset(), whole_fit=True))
+    return fit_model(design, settings, Request(frozenset(), whole_fit=True))
 
 
-def fit_within(
-    support: Support, design: Design, known: list[Corner]
-) -> tuple[Estimates, list[Corner]] | None:
-    """Fit the log-binomial model, adding the worst corner until none is left; None if it is too far."""
+def _fit_within(support: Support, design: Design, settings: Settings, corners: list[Corner]) -> Estimates:
+    """Fit the log-binomial model, adding the worst corner until none is left."""
     usual = np.abs(design.X).max(axis=(0, 2))
-    corners = list(known)
     while True:
-        estimates = fit_population(design, "log_binomial", corners)
+        estimates = _fit_population(design, settings, corners)
         betas = np.nan_to_num(estimates.estimate, posinf=0.0, neginf=0.0)
         corner = support.highest(betas.mean(axis=0))
         if _is_unbounded(corner, usual):
             corner = support.highest(_without_noise(betas, design))
         if _is_unbounded(corner, usual):
-            return None if corner.eta > 1e-7 else (estimates, corners)
+            if corner.eta > 1e-7:
+                raise NoLimit("the covariates are unbounded towards rising risk")
+            return estimates
         # A first corner that nearly binds is taken too, since it may bind on other points.
         if corner.eta <= (1e-7 if corners else -0.1) or len(corners) == _MOST_CORNERS:
-            return estimates, corners
+            return estimates
         corners.append(corner)
 
 

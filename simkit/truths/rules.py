@@ -7,10 +7,10 @@ from math import isnan, nan
 from simkit.data.layouts import population_key
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.rows import Truth
+from simkit.inference.links import SCALES
 from simkit.simulation.plan import Pair, Target, targets
-from simkit.study.analyses import SCALES
 from simkit.study.process import Process, Regression
-from simkit.study.resolved import GivenTruth, Scenario, Statsmodels
+from simkit.study.resolved import GivenTruth, Scenario
 from simkit.study.source import in_scenario, placed
 from simkit.truths import limits
 from simkit.truths.contrasts import contrast_rule, converges_to_truth
@@ -50,10 +50,7 @@ def truth_inputs(scenario: Scenario, pair: Pair) -> object:
         for outcome in outcomes
         if isinstance(outcome, Regression)
     ]
-    estimator = (
-        method.link,
-        method.estimator if isinstance(method.estimator, Statsmodels) else limits.large_sample_model(method),
-    )
+    estimator = replace(method.traits, level=0.0, variables=frozenset())
     selection = (process.sampling.matched_by, population_key(process, process.selectors))
     return given, asked, listed, estimator, selection, limits.limit_key(process, target.analysis)
 
@@ -90,7 +87,7 @@ def _limit(process: Process, target: Target, truth: Truth) -> float:
     kind = target.estimand.kind
     if kind in ("metric", "test"):
         return nan
-    if truth.source in ("limit", "population_averaged") and limits.large_sample_model(target.analysis.method):
+    if truth.source in ("limit", "population_averaged") and target.analysis.method.traits.limit_model:
         return truth.value
     if kind == "contrast" and truth.source == "population" and converges_to_truth(process, target):
         return truth.value

@@ -10,7 +10,6 @@ from simkit.data.projection import ModelSpace, held_groups, is_spanned, project
 from simkit.language.expressions import Expression
 from simkit.language.tree import Name
 from simkit.simulation.plan import Analysis
-from simkit.simulation.statsmodels_fits import random_intercept
 from simkit.study.process import KEEP, SET, Drawn, Process, Regression
 from simkit.truths.generating import CONSTANT, Part, TruePredictor, generating_link
 
@@ -39,7 +38,7 @@ class Specification:
 
     @property
     def has_generating_link(self) -> bool:
-        return self.analysis.method.link == generating_link(self.regression)
+        return self.analysis.method.traits.link == generating_link(self.regression)
 
     @property
     def is_selected_by_outcome(self) -> bool:
@@ -94,7 +93,7 @@ class Specification:
     def random_effects(self) -> list[Drawn]:
         """Give the variables that a mixed model's random intercept stands for."""
         method = self.analysis.method
-        groups = random_intercept(method)
+        groups = method.traits.random_intercept
         causes = (
             self.process.variables[name]
             for name in sorted(self.regression.parents - method.formula.covariates)
@@ -105,7 +104,7 @@ class Specification:
     def space(self) -> ModelSpace:
         process, method, layout = self.process, self.analysis.method, self.analysis.layout
         strata, implicit = list(method.formula.strata), []
-        if str(method.link).startswith("cumulative") and not method.formula.has_intercept:
+        if str(method.traits.link).startswith("cumulative") and not method.formula.has_intercept:
             implicit.append(CONSTANT)
         implicit += [Expression(Name(effect.name), f"({effect.name})") for effect in self.random_effects]
         sets = Expression(Name(SET))

@@ -11,8 +11,7 @@ from simkit.data.projection import held_groups, project
 from simkit.data.regression import UNSOLVED, Solution
 from simkit.estimands.rows import Truth
 from simkit.language.tree import Call
-from simkit.language.user_code import UserFunction
-from simkit.simulation.plan import Target, category_and_column
+from simkit.simulation.plan import Target
 from simkit.study.process import KEEP, SET, Computed, Process
 from simkit.truths import limits
 from simkit.truths.generating import CONSTANT, TruePredictor
@@ -32,7 +31,7 @@ def term_rule(process: Process, target: Target) -> Rule:
     if model is None:
         outcome = target.analysis.method.formula.outcome.text
         raise must_say(target, f"its outcome, {outcome}, is not drawn from a regression")
-    column = category_and_column(target.terms[0], target.analysis)[1]
+    column = target.analysis.column_of(target.terms[0])[1]
     if column not in target.analysis.layout.terms and target.terms[0] not in target.analysis.terms:
         raise must_say(target, f"{column} is no term of the regression that made the outcome")
     if _averages_over_groups(model, target):
@@ -45,7 +44,7 @@ def coefficient_as_limit(process: Process, target: Target) -> float:
     model, method = specification_of(process, target.analysis), target.analysis.method
     if model is None or not limits.is_consistent(process, method) or not model.is_right_in_sample:
         return nan
-    category, column = category_and_column(target.terms[0], target.analysis)
+    category, column = target.analysis.column_of(target.terms[0])
     predictor = model.predictors[category]
     if column not in target.analysis.layout.terms or _why_no_coefficient(model, predictor, column):
         return nan
@@ -55,7 +54,7 @@ def coefficient_as_limit(process: Process, target: Target) -> float:
 
 
 def _generating(model: Specification, target: Target) -> Rule:
-    category, column = category_and_column(target.terms[0], target.analysis)
+    category, column = target.analysis.column_of(target.terms[0])
     if category not in model.predictors:
         raise must_say(target, f"the regression that made the outcome has no category {category}")
     predictor, is_cutpoint = model.predictors[category], column not in target.analysis.layout.terms
@@ -86,7 +85,7 @@ def _averages_over_groups(model: Specification, target: Target) -> bool:
     if not effects or model.space.strata or set(model.space.implicit) - {CONSTANT}:
         return False
     names = ", ".join(sorted(effects))
-    if isinstance(method.estimator, UserFunction):
+    if method.traits.is_own_code:
         raise must_say(
             target,
             f"its formula leaves out the group effect {names}, so the function may estimate a conditional "
@@ -112,11 +111,11 @@ def _averages_over_groups(model: Specification, target: Target) -> bool:
 def _population_averaged(model: Specification, target: Target) -> Rule:
     process, method = model.process, target.analysis.method
     by_keep = model.regression.name in process.ancestry({KEEP})
-    if by_keep or (process.sampling.cases and method.link != "logit"):
+    if by_keep or (process.sampling.cases and method.traits.link != "logit"):
         raise must_say(target, "it averages over group effects, and rows are selected by their outcome")
     _check_intercept(model, target)
-    limit = limits.limit_rule(process, target, limits.ordinary_model(method))
-    column = category_and_column(target.terms[0], target.analysis)[1]
+    limit = limits.limit_rule(process, target, method.traits.ordinary_model)
+    column = target.analysis.column_of(target.terms[0])[1]
 
     def truth() -> Truth:
         layout = target.analysis.layout
@@ -140,7 +139,7 @@ def _check_intercept(model: Specification, target: Target) -> None:
     if _has_uncentred_effects(model) and model.predictors[1].holds_intercept(target.terms[0]):
         raise must_say(target, "its intercept takes in the mean of the group effects")
     if model.is_selected_by_outcome:
-        column = category_and_column(target.terms[0], target.analysis)[1]
+        column = target.analysis.column_of(target.terms[0])[1]
         if column not in target.analysis.layout.terms or model.predictors[1].holds_intercept(column):
             raise must_say(target, "rows are selected by their outcome, which moves the intercept")
 
@@ -150,7 +149,7 @@ def _check_limit_is_zero(model: Specification, target: Target, column: str) -> N
     process, analysis, outcome = model.process, target.analysis, model.regression.name
     if is_unrelated(process, analysis.layout, column):
         return
-    plain = limits.ordinary_model(analysis.method) if limits.can_fit_population(process, analysis) else None
+    plain = analysis.method.traits.ordinary_model if limits.can_fit_population(process, analysis) else None
     is_zero = limits.is_zero(process, target, plain) if plain else None
     if is_zero:
         return

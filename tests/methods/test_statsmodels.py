@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 import simkit
 from simkit import SimkitError
 from simkit.inference.estimates import Status
-from simkit.study.statsmodels_options import CLASSES, COLUMN
+from simkit.methods.statsmodels_options import CLASSES, COLUMN
 
 VARIABLES = {
     "g": "groups(4, count=30)",

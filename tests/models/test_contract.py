@@ -57,7 +57,7 @@ def rearranged(design, replicates=slice(None), rows=slice(None), **changes):
 
     X = np.take_along_axis(design.X, rows[:, None], axis=2)[replicates].copy()
     parts = {"y": take(design.y), "strata": take(design.strata), "n_rows": design.n_rows[replicates].copy()}
-    return replace(design, X=X, shared={}, **{**parts, **changes})
+    return replace(design, X=X, **{**parts, **changes})
 
 
 def assert_close(found, expected):

@@ -29,7 +29,7 @@ def data(**changes):
 
 def changed(design, **changes):
     changes = {name: np.ascontiguousarray(array) for name, array in changes.items()}
-    return replace(design, shared={}, **changes)
+    return replace(design, **changes)
 
 
 def assert_close(got, want, factors=1.0):

@@ -49,7 +49,7 @@ def fit_ordinal(design: Design, settings: Settings, request: Request) -> Estimat
     """Fit by maximum likelihood. The cutpoints act as an intercept, whether the formula has one or not."""
     if not design.has_intercept:
         X = np.concatenate([np.ones_like(design.X[:, :1]), design.X], axis=1)
-        design = replace(design, terms=("Intercept", *design.terms), X=X, shared={})
+        design = replace(design, terms=("Intercept", *design.terms), X=X)
     p, n_cuts = len(design.terms), design.categories - 1
     check_size("ordinal", design.categories, p + n_cuts)
     basis = basis_of(design)

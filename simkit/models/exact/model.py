@@ -67,7 +67,7 @@ def _rounded(design: Design, settings: Settings) -> Design:
     else:
         graded = np.any((X != 0) & (X != 1) & real_rows(design)[:, None], axis=2)
         X[graded] = np.rint(X[graded] / settings.resolution) * settings.resolution
-    return replace(design, X=X, shared={})
+    return replace(design, X=X)
 
 
 def _column(term: str, terms: tuple[str, ...]) -> int:

@@ -9,15 +9,10 @@ from scipy.special import gammaln, ndtri
 
 from simkit.design.matrices import Design
 from simkit.inference.estimates import Estimates, Request, Settings, Status
+from simkit.inference.infinite import ExtendedFit, add_inference
 from simkit.inference.intervals import (
-    Peak,
-    add_wald,
-    likelihood_test,
-    peak_of,
-    profile_limit,
     report,
     wanted_terms,
-    withdraw,
 )
 from simkit.inference.likelihoods import LOGISTIC, POISSON, PROBIT
 from simkit.inference.sandwich import COVARIANCES, sandwich_root
@@ -32,7 +27,6 @@ from simkit.inference.separation import (
 from simkit.models.contract import Model
 from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.numerics.basis import Basis, flat_start
-from simkit.numerics.cones import EITHER, FALLING, RISING
 from simkit.numerics.newton import Likelihood, Maxima, examine, maximise
 
 
@@ -54,13 +48,13 @@ class Family:
     solve: Callable[[Family, Part, Settings, Request], Solution]
 
     def fit(self, design: Design, settings: Settings, request: Request) -> Estimates:
-        """Fit every replicate. Those that lose rows are few and need more work, so they are fitted apart."""
-        settled, runaway = parts_of(design, self.log_link)
+        """Fit every replicate. The separated ones are few and need more work, so they are fitted apart."""
+        settled, separated = parts_of(design, self.log_link)
         estimates = _fit_part(self, design, settled, settings, request)
-        if len(runaway.replicates):
-            for name, values in vars(_fit_part(self, design, runaway, settings, request)).items():
+        if len(separated.replicates):
+            for name, values in vars(_fit_part(self, design, separated, settings, request)).items():
                 if isinstance(values, np.ndarray):
-                    getattr(estimates, name)[runaway.replicates] = values
+                    getattr(estimates, name)[separated.replicates] = values
         estimates.separation = separation_of(design)
         return estimates
 
@@ -131,56 +125,16 @@ def settle_exact_fits(estimates: Estimates, settings: Settings, request: Request
 def _fit_part(family: Family, design: Design, part: Part, settings: Settings, request: Request) -> Estimates:
     """Mark the terms that are not finite, and add intervals and tests."""
     estimates, maxima, root = family.solve(family, part, settings, request)
-    part = part._replace(signs=part.signs * (estimates.status != Status.DEGENERATE))
-    if part.signs.any():
-        withdraw(estimates, part.signs == RISING, Status.INFINITE, np.inf)
-        withdraw(estimates, part.signs == FALLING, Status.INFINITE, -np.inf)
-        withdraw(estimates, part.signs == EITHER, Status.UNDETERMINED)
-    add_wald(estimates, settings, request)
-    if settings.interval != "profile" and settings.test == "wald":
-        return estimates
-    flat = family.start(part.basis)
-    for term in wanted_terms(estimates, request):
-        finite = np.flatnonzero(estimates.status[:, term] < Status.INFINITE)
-        peak = peak_of(part.basis, maxima, root, finite, term)
-        _profile(family, part.basis, peak, flat, settings, estimates, finite, term, sides=(-1, 1))
-        for sign, side in ((RISING, -1), (FALLING, 1)):
-            if len(which := np.flatnonzero((part.signs[:, term] == sign) & maxima.converged)):
-                basis = held_basis(design, part.replicates[which], term, family.log_link)
-                start, direction = family.start(basis), np.ascontiguousarray(basis.to_terms[:, term])
-                peak = Peak(
-                    np.arange(len(which)), direction, start, maxima.value[which], np.zeros_like(start)
-                )
-                _profile(family, basis, peak, start, settings, estimates, which, term, sides=(side,))
-        # The likelihood reaches its supremum in every direction in which the term can run off.
-        if settings.interval == "profile":
-            estimates.lower[part.signs[:, term] & FALLING > 0, term] = -np.inf
-            estimates.upper[part.signs[:, term] & RISING > 0, term] = np.inf
-        if settings.test != "wald":
-            estimates.p_value[part.signs[:, term] == EITHER, term] = 1
-    return estimates
 
+    def held(which: Integers, term: int) -> tuple[Basis, Floats]:
+        basis = held_basis(design, part.replicates[which], term, family.log_link)
+        return basis, family.start(basis)
 
-def _profile(
-    family: Family,
-    basis: Basis,
-    peak: Peak,
-    flat: Floats,
-    settings: Settings,
-    estimates: Estimates,
-    replicates: Integers,
-    term: int,
-    sides: tuple[int, ...],
-) -> None:
-    for side in sides if settings.interval == "profile" else ():
-        limit = side * profile_limit(family.likelihood, basis, peak, settings.level, side).limit
-        (estimates.lower if side < 0 else estimates.upper)[replicates, term] = (
-            limit * basis.units[peak.which, term]
-        )
-    if settings.test != "wald":
-        estimates.p_value[replicates, term] = likelihood_test(
-            family.likelihood, basis, peak, flat, settings.test
-        )
+    signs = part.signs * (estimates.status != Status.DEGENERATE)
+    fit = ExtendedFit(
+        family.likelihood, part.basis, maxima, root, signs, lambda: family.start(part.basis), held
+    )
+    return add_inference(estimates, fit, settings, request)
 
 
 def _poisson_start(basis: Basis) -> Floats:

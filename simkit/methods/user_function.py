@@ -3,42 +3,73 @@
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from simkit.data.streams import generator
 from simkit.design.batch import Batch
 from simkit.design.frames import frame_of
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import overall_status
 from simkit.estimands.rows import NUMBERS
 from simkit.inference.estimates import STATUS_NAMES, Estimates, Status
+from simkit.inference.links import PLAIN_MODELS, SCALES
+from simkit.inference.separation import separation_of
 from simkit.language.terms import find_term
 from simkit.language.user_code import UserFunction
-from simkit.simulation.fits import Fits
-from simkit.study.process import Process
-from simkit.study.resolved import Method
+from simkit.methods.protocol import Context, Data, Question, Traits
+from simkit.methods.single_fit import Fits, SingleFit
+from simkit.models.registry import MODELS, code_of
+from simkit.numerics.random_streams import generator
+from simkit.source_hash import source_hash
 
 _FAILED = object()
 Terms = Mapping[str, Mapping[str, Any]]
 
 
-def fit_user_function(
-    function: UserFunction,
-    method: Method,
-    process: Process,
-    batch: Batch,
-    start: int,
-    terms: Sequence[str],
-    scored: Batch | None,
+@dataclass(frozen=True, eq=False)
+class OwnMethod(SingleFit):
+    function: UserFunction
+    scale: str
+    level: float
+
+    @cached_property
+    def traits(self) -> Traits:
+        link = next((link for link, scale in SCALES.items() if scale == self.scale), None)
+        plain = PLAIN_MODELS.get(str(link))
+        return Traits(self.scale, link, self.level, is_random=True, is_own_code=True, ordinary_model=plain)
+
+    def key(self) -> object:
+        function = self.function
+        texts = [function.source, *(module.source for module in function.imports.modules)]
+        # simkit.fit may be asked for any model.
+        ours = (
+            (source_hash("simkit.analysis.fitting"), code_of(*MODELS)) if b"simkit" in b"".join(texts) else ()
+        )
+        return function.definition, function.imports.definition, source_hash(__name__), ours
+
+    def check(self, context: Context) -> tuple[str, ...]:
+        return context.layout.terms
+
+    def can_answer(self, question: Question) -> bool:
+        return question.kind == "metric"
+
+    def fit(self, context: Context, data: Data, terms: Sequence[str], whole: bool) -> Fits:
+        fits = _call_on_each(self, context, data, terms, (data.validation or data.batch) if whole else None)
+        fits.estimates.separation = separation_of(data.design(context))
+        return fits
+
+
+def _call_on_each(
+    method: OwnMethod, context: Context, data: Data, terms: Sequence[str], scored: Batch | None
 ) -> Fits:
     """Give the estimates of `terms`, and the risks that are predicted for the rows of `scored`."""
-    count = len(batch.n_rows)
+    function, batch, start, count = method.function, data.batch, data.start, len(data.batch.n_rows)
     estimates = Estimates.empty(tuple(dict.fromkeys(terms)), count)
     means, status = np.full(scored.shape if scored else 0, np.nan), np.full(count, Status.ERROR, np.int8)
-    stream = ("method", function.name, astuple(process.sampling), tuple(sorted(process.stream_keys.values())))
+    stream = ("method", function.name, *context.stream)
     failures: list[str] = []
     from_simkit = np.zeros(count, dtype=np.bool_)
 
@@ -56,9 +87,9 @@ def fit_user_function(
     with function.loaded() as call, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for replicate in range(count):
-            rng = generator(process.seed, stream, start + replicate)
+            rng = generator(context.seed, stream, start + replicate)
             result = attempt(
-                replicate, call, frame_of(batch, replicate, process.levels), rng, **function.options
+                replicate, call, frame_of(batch, replicate, context.levels), rng, **function.options
             )
             given = result if result is _FAILED else attempt(replicate, _terms_of, result)
             if given is _FAILED:
@@ -69,7 +100,7 @@ def fit_user_function(
             for place in range(len(estimates.terms)):
                 attempt(replicate, _read_term, given, estimates, replicate, place)
             if scored:
-                risks = attempt(replicate, _read_risks, result, given, scored, replicate, process)
+                risks = attempt(replicate, _read_risks, result, given, scored, replicate, context)
                 if risks is not _FAILED:
                     means[replicate], status[replicate] = risks
     return Fits(estimates, from_simkit, (means, status) if scored else None, "".join(failures))
@@ -80,7 +111,7 @@ def _is_fit(result: Any) -> bool:
     return hasattr(result, "fitted") and hasattr(result, "table")
 
 
-def _check_fit(fit: Any, method: Method) -> None:
+def _check_fit(fit: Any, method: OwnMethod) -> None:
     for key, theirs in (("scale", fit.scale), ("level", fit.fitted.settings.level)):
         if theirs != getattr(method, key):
             raise SimkitError(
@@ -127,7 +158,7 @@ def _status(estimate: Any, stated: str | None) -> int:
 
 
 def _read_risks(
-    result: Any, given: Terms, scored: Batch, replicate: int, process: Process
+    result: Any, given: Terms, scored: Batch, replicate: int, context: Context
 ) -> tuple[Any, int]:
     """Give the risk of each row that is scored, and the fit's status."""
     codes = [_status(values["estimate"], values.get("status")) for values in given.values()]
@@ -138,7 +169,7 @@ def _read_risks(
         raise ValueError('a metric needs "predict", a function from a data frame to risks, in the result.')
     rows, means = scored.rows_of(replicate), np.zeros(scored.shape[1])
     risks = np.asarray(
-        (result.means if _is_fit(result) else result["predict"])(frame_of(scored, replicate, process.levels)),
+        (result.means if _is_fit(result) else result["predict"])(frame_of(scored, replicate, context.levels)),
         float,
     )
     if risks.shape != rows.shape:

@@ -13,7 +13,6 @@ from simkit.errors import OptionError, SimkitError, unknown
 from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
 from simkit.language.tree import Call, Name
-from simkit.study.resolved import Statsmodels
 
 # What an option's value may be: one of some words, or else one of these.
 COLUMN, NUMBER, NUMBERS, FLAG = "a variable's name", "a number", "a list of numbers", "true or false"
@@ -126,10 +125,10 @@ def link_of(class_name: str, options: Mapping[str, Any]) -> str | None:
 
 
 def as_the_formula_means(
-    formula: Formula, model: Statsmodels, link: str | None
-) -> tuple[Formula, Statsmodels]:
+    formula: Formula, name: str, options: dict[str, Any], link: str | None
+) -> tuple[Formula, dict[str, Any]]:
     """Make `exposure` an offset, and keep strata() for groups that are conditioned on, as truths expect."""
-    name, options = model.class_name, dict(model.options)
+    options = dict(options)
     if "exposure" in options:
         if link != "log":
             raise OptionError("`exposure` needs the log link.", "options")
@@ -149,7 +148,7 @@ def as_the_formula_means(
         if len(formula.strata) > 1 or not isinstance(groups := formula.strata[0].root, Name):
             raise SimkitError(f"the groups of {name} must be one variable. Define one that numbers them.")
         formula, options["groups"] = replace(formula, strata=()), groups.name
-    return formula, Statsmodels(name, options)
+    return formula, options
 
 
 def _checked(owner: str, offered: Mapping[str, Values], given: Mapping[str, Any]) -> dict[str, Any]:

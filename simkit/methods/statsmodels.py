@@ -3,8 +3,11 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -14,17 +17,17 @@ lazy from statsmodels.base.model import LikelihoodModel
 lazy from statsmodels.genmod import cov_struct, families
 
 from simkit.design.batch import Batch
-from simkit.design.layout import Layout
 from simkit.design.matrices import Design
-from simkit.errors import SimkitError, unknown
+from simkit.errors import SimkitError
 from simkit.inference.estimates import Estimates, Request, Separation, Status
+from simkit.inference.links import LINKS, PLAIN_MODELS
 from simkit.inference.separation import separation_of
-from simkit.models.registry import fit_model, make_settings
+from simkit.methods.protocol import Context, Data, Question, Traits
+from simkit.methods.single_fit import Fits, SingleFit
+from simkit.methods.statsmodels_options import CLASSES, COLUMN, link_of
+from simkit.models.registry import code_of, fit_model, make_settings
 from simkit.numerics.arrays import Flags, Integers
-from simkit.simulation.fits import Fits
-from simkit.study.process import SET, Process
-from simkit.study.resolved import Method, Statsmodels
-from simkit.study.statsmodels_options import CLASSES, COLUMN
+from simkit.source_hash import source_hash
 
 # The built-in model that maximises the same likelihood, by class or family, and link.
 _TWINS = frozendict(
@@ -47,73 +50,76 @@ _CLASS_NAMES = frozendict(negativebinomial="NegativeBinomial", cloglog="CLogLog"
 _MOST_ITERATIONS = frozendict(rlm=50, quantreg=1000)  # their results do not say that they ran out
 
 
-def check(estimator: Statsmodels, layout: Layout, categories: int, process: Process) -> tuple[str, ...]:
-    """Refuse a formula that the class cannot fit, and give the terms that it reports."""
-    name, formula = estimator.class_name, layout.formula
-    made = {SET} if process.sampling.matched_by else set()
-    for column in sorted(columns_read(estimator) - process.variables.keys() - made):
-        raise SimkitError(unknown("variable", column, process.variables))
-    if formula.has_offset and not CLASSES[name].takes_offset:
-        raise SimkitError(f"statsmodels' {name} takes no offset().")
-    terms = _fitted_terms(estimator, layout.terms)
-    if not terms:
-        raise SimkitError("the formula has no term to estimate. Give it one, as in y ~ x.")
-    if name.endswith("mnlogit"):
-        return tuple(f"{category}:{term}" for category in range(1, categories) for term in terms)
-    return terms
+@dataclass(frozen=True, eq=False)
+class Statsmodels(SingleFit):
+    class_name: str
+    options: Mapping[str, Any]
+    scale: str
+    level: float
 
+    @cached_property
+    def traits(self) -> Traits:
+        name, options, link = self.class_name, self.options, link_of(self.class_name, self.options)
+        columns = {value for option, value in options.items() if CLASSES[name].options[option] == COLUMN}
+        columns |= {options["cov_kwds"]["groups"]} if "cov_kwds" in options else set()
+        traits = Traits(self.scale, link, self.level, variables=frozenset(columns))
+        if self._is_weighted:  # simkit's predictions and limits would miss the weights
+            return traits
+        twin = _TWINS.get((options.get("family", "gaussian") if name in ("glm", "gee") else name, str(link)))
+        return replace(
+            traits,
+            limit_model=twin if options.get("cov_struct", "independence") == "independence" else None,
+            ordinary_model=twin or PLAIN_MODELS.get(str(link)),
+            is_marginal=name == "gee",
+            is_consistent=name not in ("quantreg", "rlm"),
+            random_intercept=options["groups"] if name == "mixedlm" else None,
+        )
 
-def built_in_twin(estimator: Statsmodels, link: str | None) -> str | None:
-    """Name the built-in model that has the same maximum, if there is one."""
-    name, options = estimator.class_name, estimator.options
-    if not fits_the_formula_alone(estimator) or options.get("cov_struct", "independence") != "independence":
-        return None
-    return _TWINS.get((options.get("family", "gaussian") if name in ("glm", "gee") else name, str(link)))
+    def key(self) -> object:
+        code = source_hash(__name__), code_of(*_JUDGES.values()), version("statsmodels")
+        return self.class_name, self.options, self.level, code
 
+    def check(self, context: Context) -> tuple[str, ...]:
+        if context.layout.formula.has_offset and not CLASSES[self.class_name].takes_offset:
+            raise SimkitError(f"statsmodels' {self.class_name} takes no offset().")
+        if not (terms := _fitted_terms(self, context.layout.terms)):
+            raise SimkitError("the formula has no term to estimate. Give it one, as in y ~ x.")
+        if self.class_name.endswith("mnlogit"):
+            return tuple(f"{category}:{term}" for category in range(1, context.categories) for term in terms)
+        return terms
 
-def random_intercept(method: Method) -> str | None:
-    """Name the groups of a mixed model."""
-    estimator = method.estimator
-    if isinstance(estimator, Statsmodels) and estimator.class_name == "mixedlm":
-        return estimator.options["groups"]
-    return None
+    def can_answer(self, question: Question) -> bool:
+        if question.name in ("joint", "breslow_day"):
+            return True
+        if question.kind == "test" and not self.traits.limit_model:
+            return False  # it takes the variance to be binomial or Poisson
+        return not self._is_weighted and self.traits.link in LINKS and CLASSES[self.class_name].has_intercept
 
+    def fit(self, context: Context, data: Data, terms: Sequence[str], whole: bool) -> Fits:
+        design, reported, failure = data.design(context), self.check(context), ""
+        estimates = Estimates.empty(reported, len(design.y))
+        estimates.covariance = np.full((*estimates.se.shape, len(reported)), np.nan)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            import_module("statsmodels.formula.api")
+            warnings.simplefilter("ignore")  # after the import, which adds filters of its own
+            for replicate, status in enumerate(estimates.status):
+                try:
+                    result, places = _fit(self, design, data.batch, replicate)
+                    _record(result, places, self.level, estimates, replicate)
+                    if not _has_converged(self, result):
+                        status[status <= Status.BOUNDARY] = Status.ITERATION_LIMIT
+                except Exception:
+                    failure = failure or traceback.format_exc()
+        claimed = _has_no_maximum(self, self.traits.link, design)[:, None] & (
+            estimates.status <= Status.BOUNDARY
+        )
+        estimates.status[claimed] = Status.FALSE_CONVERGENCE
+        estimates.separation = separation_of(design)
+        return Fits(estimates, traceback=failure)
 
-def fits_the_formula_alone(estimator: Statsmodels) -> bool:
-    """Tell that no option weights the rows, which simkit's predictions and limits would miss."""
-    return not any("weights" in name for name in estimator.options)
-
-
-def columns_read(estimator: Statsmodels) -> set[str]:
-    """Name the variables that the options refer to."""
-    offered = CLASSES[estimator.class_name].options
-    names = {value for option, value in estimator.options.items() if offered[option] == COLUMN}
-    return names | ({estimator.options["cov_kwds"]["groups"]} if "cov_kwds" in estimator.options else set())
-
-
-def fit_statsmodels(
-    estimator: Statsmodels, method: Method, design: Design, batch: Batch, terms: tuple[str, ...]
-) -> Fits:
-    """Give what statsmodels reports."""
-    count = len(design.n_rows)
-    estimates, failure = Estimates.empty(terms, count), ""
-    estimates.covariance = np.full((count, len(terms), len(terms)), np.nan)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        import_module("statsmodels.formula.api")
-        warnings.simplefilter("ignore")  # after the import, which adds filters of its own
-        for replicate in range(count):
-            try:
-                result, places = _fit(estimator, design, batch, replicate)
-                _record(result, places, method.level, estimates, replicate)
-                if not _has_converged(estimator, result):
-                    estimates.status[replicate, estimates.status[replicate] <= Status.BOUNDARY] = (
-                        Status.ITERATION_LIMIT
-                    )
-            except Exception:
-                failure = failure or traceback.format_exc()
-    claimed = _has_no_maximum(estimator, method.link, design)[:, None] & (estimates.status <= Status.BOUNDARY)
-    estimates.status[claimed] = Status.FALSE_CONVERGENCE
-    return Fits(estimates, traceback=failure)
+    @property
+    def _is_weighted(self) -> bool:
+        return any("weights" in name for name in self.options)
 
 
 def _has_no_maximum(estimator: Statsmodels, link: str | None, design: Design) -> Flags:
@@ -141,7 +147,7 @@ def _fit(estimator: Statsmodels, design: Design, batch: Batch, replicate: int) -
     name, rows = estimator.class_name, batch.rows_of(replicate)
     columns = {
         each: np.broadcast_to(batch.columns[each], batch.shape)[replicate, rows]
-        for each in columns_read(estimator)
+        for each in estimator.traits.variables
     }
     build, fit = _arguments(estimator, columns)
     for option, column in (("offset", design.offset), ("groups", design.strata)):

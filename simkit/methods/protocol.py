@@ -1,0 +1,135 @@
+"""What every way of estimating has in common. It turns a batch of replicates into answers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simkit.design.batch import Batch
+from simkit.design.layout import Layout
+from simkit.design.matrices import Design, Outcome
+from simkit.errors import SimkitError
+from simkit.estimands.rows import Inference
+from simkit.inference.estimates import Estimates
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What planning and truths need to know of an estimator."""
+
+    scale: str  # of its coefficients
+    link: str | None  # None where simkit cannot tell, as for a user's function on a scale of its own
+    level: float
+    outcomes: tuple[Outcome, ...] = ("binary", "count", "continuous", "categories")
+    variables: frozenset[str] = frozenset()  # that it reads beyond its formula
+    is_random: bool = False
+    is_own_code: bool = False  # it sees every variable, and may report terms of its own invention
+    limit_model: str | None = None  # the plain model with the same limit as n grows
+    ordinary_model: str | None = None  # the plain model with its link, whether or not their limits agree
+    is_marginal: bool = False  # like GEE, it aims at the ordinary model's limit by other means
+    is_consistent: bool = False  # it converges to the coefficients whenever its model is right
+    random_intercept: str | None = None  # the groups of a mixed model
+
+
+class CovariateSampling(NamedTuple):
+    """How the rows that a contrast averages over vary between replicates."""
+
+    is_random: bool = True
+    held: tuple[str, ...] = ()  # variables behind them that do not
+    thinned_from: int = 0  # the number of held rows, if a random `keep` leaves only some
+    groups: tuple[str, ...] = ()  # whose rows share a draw
+
+
+class Question(NamedTuple):
+    """An estimand, in one method's terms."""
+
+    kind: str  # term, contrast, metric or test
+    name: str
+    terms: tuple[str, ...] = ()  # the method's names for the term, or for those of a joint test
+    of: str = ""
+    values: tuple[Any, ...] = ()
+    groups: int = 10
+    covariates: CovariateSampling = CovariateSampling()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Context:
+    """A formula's columns, and the facts about the data that hold in every replicate."""
+
+    layout: Layout
+    outcome: Outcome
+    categories: int
+    seed: int = 0
+    stream: tuple[object, ...] = ()  # gives each scenario's estimators their own random numbers
+    levels: Mapping[str, Sequence[Any]] = frozendict()  # of factors whose order is not alphabetical
+    is_one_data_set: bool = False  # every coefficient is then reported as R would, whatever is aliased
+
+
+@dataclass(eq=False)
+class Data:
+    """Consecutive replicates, with the design matrices that their methods share."""
+
+    batch: Batch
+    start: int = 0
+    validation: Batch | None = None
+    _designs: dict[Any, Design] = field(default_factory=dict, init=False)
+
+    def design(self, context: Context, scored: bool = False) -> Design:
+        """Give the design that is fitted, or the one on which predictions are `scored`."""
+        batch = self.validation if scored and self.validation else self.batch
+        key = (context.layout, context.categories, batch)
+        if key not in self._designs:
+            design = context.layout.design(batch, self.batch, categories=context.categories)
+            _check_outcome(design, batch, context)
+            self._designs[key] = design
+        return self._designs[key]
+
+
+class Answers(NamedTuple):
+    inferences: list[Inference]  # one for each question
+    design: Design  # that was fitted
+    estimates: Estimates
+    traceback: str = ""  # of the first exception that someone else's code raised
+
+
+class Estimator(ABC):
+    """A single fit, or a step around another estimator."""
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abstractmethod
+    def key(self) -> object:
+        """Give plain values that change whenever its results could, its own code included."""
+
+    @abstractmethod
+    def check(self, context: Context) -> tuple[str, ...]:
+        """Refuse a formula or an outcome that does not suit it, and give the terms that it reports."""
+
+    @abstractmethod
+    def can_answer(self, question: Question) -> bool:
+        """Tell whether it has what a contrast, metric or test needs."""
+
+    @abstractmethod
+    def estimate(self, context: Context, data: Data, questions: Sequence[Question]) -> Answers:
+        """Answer for each replicate, with bits that depend on no other replicate or question."""
+
+    def large_sample(self, plain: Estimator) -> Estimator | None:
+        """Wrap a plain model in whatever of this estimator still matters as n grows; None if unknown."""
+        return plain
+
+
+def _check_outcome(design: Design, batch: Batch, context: Context) -> None:
+    """The outcome's kind was judged on points of the population, which can miss a rare value."""
+    if context.outcome == "continuous":
+        return
+    y, most = design.y, np.inf if context.outcome == "count" else context.categories - 1
+    odd = (y != 0) & (y != 1)
+    if odd.any() and (odd := odd & batch.present & ((y < 0) | (y > most) | (y != np.floor(y)))).any():
+        raise SimkitError(
+            f"the outcome is {y[odd][0]:g} in a few rows, "
+            f"though nearly always a whole number from 0 to {most:g}."
+        )
