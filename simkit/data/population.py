@@ -27,7 +27,7 @@ from simkit.study.source import PlacedError
 Draw = tuple[str, int]  # a variable, and which of its draws
 
 _CACHED = 2**20  # numbers in the largest array that is kept for the next scenario
-_WIDENING = 1.5
+_PROPOSAL_SD = 1.5  # of a normal score, in importance sampling
 _BRANCHES = 64  # beside Sobol points
 _BRANCHES_ALONE = 2**20  # times the distinct rows, where branching alone makes the population exact
 
@@ -178,16 +178,18 @@ class Population(Drawing):
         size = np.linalg.norm(slopes)
         return dict(zip(normal, (slopes / size).tolist(), strict=True)) if 1e-12 < size < np.inf else {}
 
-    def turn_to(self, axis: Mapping[Draw, float], widening: float = _WIDENING, across: float = 1.0) -> None:
+    def turn_to(
+        self, axis: Mapping[Draw, float], along_sd: float = _PROPOSAL_SD, across: float = 1.0
+    ) -> None:
         """Make the scores, with the first Sobol dimension of the normal draws along `axis`.
 
-        A log link's fit and a rare outcome hang on the tails, so this is importance sampling too: that
-        dimension's standard deviation is `widening`, and the others' is `across`.
+        A log link's fit and a rare outcome hang on the tails, so this is importance sampling too: the
+        proposal's standard deviation in that dimension is `along_sd`, and in the others `across`.
         """
         scores = self.scores = dict(zip(self.dimensions, self._sobol_scores()[:, None], strict=True))
         widths = {} if across == 1 else dict.fromkeys(self.dimensions, across)
         if axis:
-            widths[next(iter(axis))] = widening
+            widths[next(iter(axis))] = along_sd
         for place, (draw, width) in enumerate(widths.items(), start=1):
             self.masses["", place] = np.exp((1 - width**2) * scores[draw] ** 2 / 2)
             scores[draw] = width * scores[draw]

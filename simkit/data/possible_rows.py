@@ -23,7 +23,7 @@ from simkit.study.process import KEEP, Process, Variable
 
 DATA_SET = "(data set)"  # numbers the data sets that a user's function drew, whose groups are unrelated
 
-_WIDENING, _FARTHEST = 1.5, 4.5  # of normal scores
+_RARE_SD, _FARTHEST = 1.5, 4.5  # of normal scores
 
 
 class PossibleRows(Drawing):
@@ -83,7 +83,7 @@ class PossibleRows(Drawing):
             ]
             return DISTRIBUTIONS["categorical"].quantile(rng.random(self.shape), *evened)
         else:
-            scores = rng.standard_normal(self.shape) * np.where(self.favours_rare, _WIDENING, 1.0)
+            scores = rng.standard_normal(self.shape) * np.where(self.favours_rare, _RARE_SD, 1.0)
             if variable.name in self.process.sampling.matched_by:  # a control is given its case's value
                 scores = scores[:, np.arange(self.shape[1]) // 2]
         return from_uniforms(distribution, ndtr(np.clip(scores, -_FARTHEST, _FARTHEST)), arguments)

@@ -23,7 +23,7 @@ _SCRAMBLES = 8
 _POINTS_ON_A_LINE = 2**15
 _PILOT_POINTS = 2**12
 _MAX_CELLS = 2**22  # points times variables, after which no more are taken
-_WIDENING = 2.0  # of the normal score along which a part changes most
+_PROPOSAL_SD = 2.0  # of the normal score along which a part changes most
 _RARE = 0.01
 _BIN = 0.15  # in normal scores
 
@@ -113,10 +113,10 @@ def _part(process: Process, solved: Solved, terms: Regression, points: int) -> _
     size = (_POINTS_ON_A_LINE, 1) if settled else (points, _SCRAMBLES)
     population = Population(process, solved, terms.parents, *size)
     if on_a_line:
-        population.turn_to(axis, _WIDENING)
+        population.turn_to(axis, _PROPOSAL_SD)
     elif draws and not _RARE <= (terms.prevalence or 0.5) <= 1 - _RARE:
-        # The more dimensions are widened, the less each can be, or a few points would take all the weight.
-        population.turn_to(axis, _WIDENING, across=1 + 0.6 / np.sqrt(len(draws)))
+        # With more dimensions the proposal must be narrower, or a few points would take all the weight.
+        population.turn_to(axis, _PROPOSAL_SD, across=1 + 0.6 / np.sqrt(len(draws)))
     slopes, offset = _evaluated(terms, population.whole())
     flat = population.flat({"slopes": slopes, "offset": offset})
     finite = np.isfinite(flat.columns["slopes"] + flat.columns["offset"])  # all but points of no weight

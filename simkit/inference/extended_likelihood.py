@@ -95,7 +95,7 @@ def find_limit(problem: Problem, which: Integers | None = None, held: int | None
 
 
 @routine
-def pin_flat_part(sample: Sample, beta: Floats, work: Work) -> float:
+def penalise_flat_part(sample: Sample, beta: Floats, work: Work) -> float:
     """Add the penalty on the flat directions to the score and information, and give its value."""
     k, value = sample.parameters, 0.0
     for a in range(k):

@@ -39,27 +39,29 @@ class Part(NamedTuple):
 
     terms: tuple[str, ...]
     replicates: Integers  # (J,)
-    basis: Basis  # without the rows that run off
+    basis: Basis  # without the separated rows
     signs: Codes  # (J, p), as in `cones`
-    inflation: Floats  # (J,): n / (n - rank) before any row ran off, or NaN
+    inflation: Floats  # (J,): n / (n - rank) with the separated rows counted, or NaN
     trial: Trial | None = None  # if it was fitted to this same basis
 
 
 def separation_of(design: Design) -> Codes:
     """Classify each replicate as in `Separation`. One whose outcome is not all 0 or 1 is NOT_APPLICABLE."""
     if "separation" not in design.shared:
-        basis, runaway = basis_of(design), parts_of(design, log_link=False)[1]
+        basis, separated = basis_of(design), parts_of(design, log_link=False)[1]
         codes = np.where(basis.binary, Separation.NONE, Separation.NOT_APPLICABLE).astype(np.int8)
-        if len(runaway.replicates):
-            codes[runaway.replicates] = np.where(runaway.basis.rows, Separation.QUASI, Separation.COMPLETE)
+        if len(separated.replicates):
+            codes[separated.replicates] = np.where(
+                separated.basis.rows, Separation.QUASI, Separation.COMPLETE
+            )
         design.shared["separation"] = codes
     return design.shared["separation"].copy()
 
 
 def parts_of(design: Design, log_link: bool) -> tuple[Part, Part]:
-    """Find the rows and terms that run off, under a log link or under one that maps onto (0, 1).
+    """Find the separated rows and diverging terms, under a log link or under one that maps onto (0, 1).
 
-    Give the whole batch, in which the replicates that lose rows are empty, and then those replicates.
+    Give the whole batch, in which the separated replicates are empty, and then those replicates.
     """
     key = "log parts" if log_link else "parts"
     if key not in design.shared:
@@ -76,7 +78,7 @@ def parts_of(design: Design, log_link: bool) -> tuple[Part, Part]:
 
 
 def held_basis(design: Design, which: Integers, term: int, log_link: bool) -> Basis:
-    """Give the replicates `which` without the rows that run off even while an infinite term is held."""
+    """Give the replicates `which` without the rows that stay separated while an infinite term is held."""
     basis = basis_of(design)
     held = basis.to_terms[which, term, :, None]
     rows = np.concatenate([_cone_rows(basis, which, log_link), held, -held], axis=2)
@@ -139,21 +141,21 @@ def _cone_rows(basis: Basis, which: Integers, log_link: bool) -> Floats:
 
 
 def _split(design: Design, which: Integers, strict: Flags, signs: Codes) -> tuple[Part, Part]:
-    settled = rest = basis = basis_of(design)
-    loses, inflation = strict.any(axis=1), basis.count / residual_df(basis)
-    runaway = which[loses]
-    if len(runaway):
+    overlapping = rest = basis = basis_of(design)
+    any_strict, inflation = strict.any(axis=1), basis.count / residual_df(basis)
+    separated = which[any_strict]
+    if len(separated):
         kept = np.ones(len(inflation), dtype=np.bool_)
-        kept[runaway] = False
+        kept[separated] = False
         columns, identified = basis.columns * kept, basis.identified & kept[:, None]
-        settled = basis._replace(
+        overlapping = basis._replace(
             rows=basis.rows * kept, columns=columns, parameters=columns, identified=identified
         )
-        rest = without_rows(design, basis, runaway, strict[loses])
+        rest = without_rows(design, basis, separated, strict[any_strict])
     finite = np.zeros(basis.identified.shape, dtype=np.int8)
     return (
-        Part(design.terms, np.arange(len(inflation)), settled, finite, inflation, trial_of(design)),
-        Part(design.terms, runaway, rest, signs[loses], inflation[runaway]),
+        Part(design.terms, np.arange(len(inflation)), overlapping, finite, inflation, trial_of(design)),
+        Part(design.terms, separated, rest, signs[any_strict], inflation[separated]),
     )
 
 

@@ -60,8 +60,8 @@ def check_columns(expression: Expression, factors: Iterable[str], estimands: Col
     """Refuse an unknown name, and a misspelt label, which would quietly never be matched."""
     allowed = [*COLUMNS, "truth", "estimand", *factors]
     labels = {"status": STATUS_NAMES, "separation": _SEPARATION_LABELS.tolist(), "estimand": estimands}
-    if strangers := sorted(set(expression.names) - set(allowed)):
-        raise SimkitError(unknown("column or factor", strangers[0], allowed))
+    if unknown_names := sorted(set(expression.names) - set(allowed)):
+        raise SimkitError(unknown("column or factor", unknown_names[0], allowed))
     for pattern in _COMPARISONS:
         for found in pattern.finditer(expression.text):
             if found["label"] not in labels[found["column"]]:

@@ -91,8 +91,8 @@ def read_measure(text: str) -> OwnMeasure:
         outer = parse(text)
         sources = sorted(set(outer.names) & set(MEASURES))
         if not sources:
-            if strangers := sorted(set(outer.names) - {*COLUMNS, "truth"}, key=len):
-                raise SimkitError(f"{unknown('measure', strangers[-1], MEASURES)} {_FORMS}")
+            if unknown_names := sorted(set(outer.names) - {*COLUMNS, "truth"}, key=len):
+                raise SimkitError(f"{unknown('measure', unknown_names[-1], MEASURES)} {_FORMS}")
             raise SimkitError(f"it names no measure. {_FORMS}")
         own = OwnMeasure(outer, sources[0])
     else:

@@ -107,7 +107,7 @@ def _call_on_each(
 
 
 def _is_fit(result: Any) -> bool:
-    """Tell a result of `simkit.fit`, whose class lies further along the flow of imports."""
+    """Tell a result of `simkit.fit`, whose class is in a package that this one may not import."""
     return hasattr(result, "fitted") and hasattr(result, "table")
 
 

@@ -59,15 +59,15 @@ class Work(NamedTuple):
     spare: Floats  # (any, K, K padded)
 
 
-class Tether(NamedTuple):
-    """A stiff spring, -stiffness (direction'beta - centre)^2 / 2, that holds one term near a value.
+class Penalty(NamedTuple):
+    """A quadratic penalty, -weight (direction'beta - centre)^2 / 2, that holds one term near a value.
 
     A maximum with it lies exactly on the term's profile, and unlike a constraint it is never infeasible.
     """
 
     direction: Floats
     centre: float
-    stiffness: float
+    weight: float
 
 
 def _scratch(basis: Basis) -> tuple[int, int]:
@@ -180,15 +180,15 @@ def climb(
     beta: Floats,
     work: Work,
     vectors: Floats,
-    tether: Tether,
+    penalty: Penalty,
     bounded: bool,
     tolerance: float,
     iterations: int,
 ) -> tuple[float, bool]:
-    """Move `beta` to a maximum. Give the likelihood there, without the tether, and whether it converged."""
+    """Move `beta` to a maximum. Give the unpenalised likelihood there, and whether it converged."""
     k, step, gradient, origin = sample.parameters, vectors[0], vectors[1], vectors[2]
-    direction, centre, stiffness = tether
-    mode = EXACT if k <= 3 and not stiffness else ROUGH  # with few parameters, the exact Hessian is cheap
+    direction, centre, weight = penalty
+    mode = EXACT if k <= 3 and not weight else ROUGH  # with few parameters, the exact Hessian is cheap
     reached, previous, value = -math.inf, math.inf, -math.inf
     # On orthonormal columns, a step's length is the typical change in the linear predictor.
     radius, length, distance = _FIRST_RADIUS, 1.0, 0.0
@@ -196,23 +196,23 @@ def climb(
     forget_correction(work.correction, k)
     for _ in range(iterations):
         value = evaluate(sample, beta, work, mode)
-        stretch = dot(direction, beta, k) - centre
-        objective = value - 0.5 * stiffness * stretch * stretch
+        gap = dot(direction, beta, k) - centre
+        objective = value - 0.5 * weight * gap * gap
         noise = 1e-13 * (sample.size + abs(reached)) + (1e-6 if previous < 1e-8 else 0.0)
         if objective > reached - noise:
             for j in range(k):
-                gradient[j] = work.score[j] - stiffness * stretch * direction[j]
+                gradient[j] = work.score[j] - weight * gap * direction[j]
             radius = max(radius, 2 * length * distance)
-            decrement, distance = _propose(evaluate, sample, work, gradient, tether, bounded, radius, step)
+            decrement, distance = _propose(evaluate, sample, work, gradient, penalty, bounded, radius, step)
             # An estimate must settle even where the likelihood is flat; a profile needs only its height.
-            settled = decrement + (0.0 if stiffness else 0.01 * distance**2) < tolerance
+            settled = decrement + (0.0 if weight else 0.01 * distance**2) < tolerance
             if settled or 0.8 * previous < decrement < negligible:  # or only rounding error is left
                 if distance > 1:  # a long step that gains nothing could only leave the feasible region
                     return value, True
                 moved = dot(direction, step, k)
                 for j in range(k):
                     beta[j] += step[j]
-                return value + dot(work.score, step, k) - 0.5 * (decrement - stiffness * moved**2), True
+                return value + dot(work.score, step, k) - 0.5 * (decrement - weight * moved**2), True
             mode = EXACT if decrement > 0.01 * previous else ROUGH
             reached, previous, length = objective, decrement, min(1.0, 2 * radius / distance)
             copy(beta, origin, k)
@@ -232,16 +232,16 @@ def _propose(
     sample: Sample,
     work: Work,
     gradient: Floats,
-    tether: Tether,
+    penalty: Penalty,
     bounded: bool,
     radius: float,
     step: Floats,
 ) -> tuple[float, float]:
     """Set the next step. Give its squared length in standard errors, and its plain length."""
     k, score, damping = sample.parameters, work.score, 0.0
-    direction, _, stiffness = tether
+    direction, _, weight = penalty
     while True:
-        factorise(work.information, work.correction, direction, stiffness, damping, k, work.factor, step)
+        factorise(work.information, work.correction, direction, weight, damping, k, work.factor, step)
         forward(work.factor, k, gradient, step)
         decrement = dot(step, step, k)
         if bounded:
@@ -252,7 +252,7 @@ def _propose(
         if bounded or damping or not distance > radius:
             return decrement, distance
         # Damp the directions in which the likelihood is nearly linear, and leave the rest to Newton.
-        along = dot(score, direction, k) ** 2 / dot(direction, direction, k) if stiffness else 0.0
+        along = dot(score, direction, k) ** 2 / dot(direction, direction, k) if weight else 0.0
         damping = math.sqrt(abs(dot(score, score, k) - along)) / radius + 1e-300
 
 
@@ -269,32 +269,32 @@ def factorise(
     information: Floats,
     correction: Floats,
     direction: Floats,
-    stiffness: float,
+    weight: float,
     damping: float,
     k: int,
     factor: Floats,
     room: Floats,
 ) -> float:
     """Factor the curvature, with as much of the correction as leaves it positive definite."""
-    share, spring = 1.0, stiffness
+    share, added = 1.0, weight
     while True:
         corrected = False
         for a in range(k):
             for b in range(a + 1):
                 part = share * correction[a, b] if share else 0.0
                 corrected |= part != 0
-                factor[a, b] = information[a, b] + part + spring * direction[a] * direction[b]
+                factor[a, b] = information[a, b] + part + added * direction[a] * direction[b]
             factor[a, a] += damping
         conditioning = cholesky(factor, k, factor)
         if corrected and not conditioning > 0:
             share = 0.7 * share if share > 0.1 else 0.0
-        elif spring and not corrected and conditioning < 1e-11:
-            spring = 0.0  # adding the tether swamped a flat direction; rotating it in afterwards will not
+        elif added and not corrected and conditioning < 1e-11:
+            added = 0.0  # the penalty swamped a flat direction; rotating it in afterwards will not
         else:
             break
-    if spring < stiffness:
+    if added < weight:
         for a in range(k):
-            room[a] = math.sqrt(stiffness) * direction[a]
+            room[a] = math.sqrt(weight) * direction[a]
         update_factor(factor, k, room)
     return conditioning
 
@@ -313,11 +313,11 @@ def _maximise(
     value: Floats,
     converged: Flags,
 ) -> None:
-    slack = Tether(vectors[3], 0.0, 0.0)
+    none = Penalty(vectors[3], 0.0, 0.0)
     for job in range(len(which)):
         sample = sample_of(basis, which[job])
         value[job], converged[job] = climb(
-            evaluate, sample, beta[job], work, vectors, slack, bounded, tolerance, iterations
+            evaluate, sample, beta[job], work, vectors, none, bounded, tolerance, iterations
         )
 
 

@@ -16,8 +16,8 @@ from simkit.numerics.newton import (
     Evaluate,
     Likelihood,
     Maxima,
+    Penalty,
     Sample,
-    Tether,
     Work,
     climb,
     factorise,
@@ -26,7 +26,7 @@ from simkit.numerics.newton import (
 )
 from simkit.numerics.vectors import entry, routine
 
-_STIFFNESS = 1e4  # of a tether, over the most information that the data could have about its term
+_PENALTY_WEIGHT = 1e4  # over the most information that the data could have about the term that is held
 _STALLS = 12
 _NEAR = 5.0  # a longer jump in the linear predictor is no longer a safe guess
 
@@ -95,21 +95,21 @@ def _hold(
         sample, beta, direction = sample_of(basis, which[job]), betas[job], directions[job]
         k, centre = sample.parameters, at[job]
         most_information = sample.size / dot(direction, direction, k)
-        stiffness, tolerance = _STIFFNESS * most_information, 1e-14 if precise else 1e-9
-        for _ in range(9):  # the method of multipliers: move the tether until the term is in place
-            tether = Tether(direction, centre, stiffness)
+        weight, tolerance = _PENALTY_WEIGHT * most_information, 1e-14 if precise else 1e-9
+        for _ in range(9):  # the method of multipliers: move the penalty's centre until the term is in place
+            penalty = Penalty(direction, centre, weight)
             value, converged[job] = climb(
-                evaluate, sample, beta, work, vectors, tether, bounded, tolerance, int64(ITERATIONS)
+                evaluate, sample, beta, work, vectors, penalty, bounded, tolerance, int64(ITERATIONS)
             )
             position = dot(direction, beta, k)
-            miss, slope = at[job] - position, stiffness * (position - centre)
+            miss, slope = at[job] - position, weight * (position - centre)
             values[job], gap = value + slope * miss, abs(slope * miss)
             # Near a bound the curvature has no limit, so only a small gap shows that the tangent will do.
             close = gap < 1e-8 if bounded else most_information * miss * miss < (1e-18 if precise else 1e-7)
             if close or not converged[job] or (bounded and gap > 1e4):
                 break
-            stiffness *= 30 if bounded else 1
-            centre = at[job] - slope / stiffness
+            weight *= 30 if bounded else 1
+            centre = at[job] - slope / weight
         if bounded and gap > 1e-2 and (converged[job] or centre != at[job]):  # the value is not feasible
             values[job], converged[job] = -math.inf, True
 
@@ -197,7 +197,7 @@ def _bracket(
     """Follow the profile in growing strides until it crosses the target, then close in by Newton's method."""
     k, last_inside = sample.parameters, vectors[3]
     unit = math.sqrt(dot(direction, direction, k))
-    stiffness = _STIFFNESS * sample.size / unit**2
+    weight = _PENALTY_WEIGHT * sample.size / unit**2
     position = dot(direction, beta, k)
     inside, outside = position if stride > 0 else -math.inf, math.inf  # a stride comes only with a maximum
     copy(beta, last_inside, k)
@@ -205,12 +205,12 @@ def _bracket(
     stride = stride if stride > 0 else unit
     missed, stalls = math.inf, 0
     for _ in range(200):
-        tether, before = Tether(direction, centre, stiffness), position
+        penalty, before = Penalty(direction, centre, weight), position
         value, converged = climb(
-            evaluate, sample, beta, work, vectors, tether, bounded, 1e-11, int64(ITERATIONS)
+            evaluate, sample, beta, work, vectors, penalty, bounded, 1e-11, int64(ITERATIONS)
         )
         position = dot(direction, beta, k)
-        height, slope = value - target, stiffness * (position - centre)
+        height, slope = value - target, weight * (position - centre)
         # A climb that stalls above the target has still shown that its point is inside.
         if not (converged or height > 0):
             stalls += 1

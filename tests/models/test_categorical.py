@@ -40,7 +40,7 @@ def test_sparse_multinomial_data_agree_with_scipy(seed):
     X, coding = np.column_stack([np.ones(24), X]), np.eye(3)[:, 1:]
     assert_fates(
         table,
-        np.array([np.kron(coding[own] - rival, x) for x, own in zip(X, y, strict=True) for rival in coding]),
+        np.array([np.kron(coding[own] - other, x) for x, own in zip(X, y, strict=True) for other in coding]),
     )
     assert_profiles(
         table, lambda beta: log_softmax(X @ (coding @ beta.reshape(2, 3)).T, axis=1)[np.arange(24), y].sum()

@@ -13,7 +13,7 @@ from simkit.design.matrices import Design, basis_of
 from simkit.inference.estimates import Request, Status
 from simkit.inference.separation import logistic_start
 from simkit.models.bias_reduction.firth import fit_firth
-from simkit.models.bias_reduction.firth_search import search, survey
+from simkit.models.bias_reduction.firth_search import diagnose, search
 from simkit.models.bias_reduction.jeffreys import PENALISED
 from simkit.models.registry import fit_model, make_settings
 from simkit.numerics.newton import EXACT, maximise, sample_of
@@ -130,8 +130,8 @@ def test_the_trigger_misses_nothing_that_always_searching_finds(covariates, repl
     cheap, thorough = fit_firth(design, FIRTH, SLOPE), fit_firth(design, FIRTH, SLOPE, always_search=True)
     for name in ("estimate", "se", "lower", "upper", "p_value"):
         np.testing.assert_allclose(getattr(cheap, name), getattr(thorough, name), rtol=1e-5, atol=1e-6)
-    doubts = survey(basis_of(design), np.arange(replicates), first_climb(design).beta).doubt
-    assert 0.1 < np.mean(doubts > 1) < 0.9
+    scores = diagnose(basis_of(design), np.arange(replicates), first_climb(design).beta).multimodality
+    assert 0.1 < np.mean(scores > 1) < 0.9
 
 
 def test_a_fit_with_risks_near_a_half_can_have_a_second_branch_far_out():

@@ -1,4 +1,4 @@
-"""Kills, full disks, damaged files and rival runs lose nothing finished and report nothing wrong."""
+"""Kills, full disks, damaged files and concurrent runs lose nothing finished and report nothing wrong."""
 
 import errno
 import itertools

@@ -19,7 +19,7 @@ from simkit.inference.intervals import (
 )
 from simkit.inference.likelihoods import LOGISTIC
 from simkit.inference.separation import logistic_start, separation_of, trial_of
-from simkit.models.bias_reduction.firth_search import search, survey
+from simkit.models.bias_reduction.firth_search import diagnose, search
 from simkit.models.bias_reduction.jeffreys import AUGMENTED, PENALISED
 from simkit.models.contract import Model
 from simkit.numerics.arrays import Floats, Integers
@@ -32,29 +32,30 @@ _FAR_OUT = 5e5  # in typical deviations; beyond it, the information without the 
 
 
 @dataclass(frozen=True)
-class _Landscape:
-    """What is known of each replicate's penalised likelihood."""
+class _Modes:
+    """The local maxima of each replicate's penalised likelihood."""
 
     basis: Basis
-    threshold: float  # search wherever the doubt is above it
-    doubt: Floats  # (R,): near the highest maximum
+    threshold: float  # search wherever the multimodality score is above it
+    multimodality: Floats  # (R,): the score near the highest maximum
     maxima: Maxima  # (R,): the highest
     root: Floats  # (R, p, p): of the inverse information there
     owner: Integers  # the replicates of the lower maxima
     lower: Maxima
 
-    def doubtful(self, which: Integers, beta: Floats, direction: Floats, statistic: float = 4) -> Integers:
-        """Pick the jobs to search. Doubt grows with the `statistic`, so near a calm maximum there is none."""
-        jobs = np.flatnonzero(self.doubt[which] * max(statistic, 4) > 2.4 * self.threshold)
-        return jobs[survey(self.basis, which[jobs], beta[jobs], direction[jobs]).doubt > self.threshold]
+    def to_search(self, which: Integers, beta: Floats, direction: Floats, statistic: float = 4) -> Integers:
+        """Pick the jobs to search. Multimodality grows with the `statistic` from its score at the maximum."""
+        jobs = np.flatnonzero(self.multimodality[which] * max(statistic, 4) > 2.4 * self.threshold)
+        found = diagnose(self.basis, which[jobs], beta[jobs], direction[jobs])
+        return jobs[found.multimodality > self.threshold]
 
 
 def fit_firth(design: Design, settings: Settings, request: Request, always_search: bool = False) -> Estimates:
     """Fit every replicate, searching for other maxima and profile branches wherever there could be any."""
-    landscape = _explore(design, -np.inf if always_search else 1.0)
-    basis, maxima = landscape.basis, landscape.maxima
+    modes = _find_modes(design, -np.inf if always_search else 1.0)
+    basis, maxima = modes.basis, modes.maxima
     every = np.arange(len(basis.rows))
-    root = reported = landscape.root
+    root = reported = modes.root
     if settings.covariance == "augmented":
         reported = examine(AUGMENTED, basis, every, maxima.beta).root
     estimates = report(design.terms, basis, maxima, reported, request)
@@ -69,14 +70,14 @@ def fit_firth(design: Design, settings: Settings, request: Request, always_searc
         peak = peak_of(basis, maxima, root, which, term)
         if settings.interval == "profile":
             for side, limits in ((-1, estimates.lower), (1, estimates.upper)):
-                limit = _outermost(landscape, peak, settings.level, side)
+                limit = _outermost(modes, peak, settings.level, side)
                 limits[which, term] = side * limit * basis.units[which, term]
         if settings.test == "likelihood_ratio":
-            estimates.p_value[which, term] = _test(landscape, peak)
+            estimates.p_value[which, term] = _test(modes, peak)
     return estimates
 
 
-def _explore(design: Design, threshold: float) -> _Landscape:
+def _find_modes(design: Design, threshold: float) -> _Modes:
     """Find the maxima once for all the methods that are built on Firth's fit."""
     if (key := f"firth {threshold}") in design.shared:
         return design.shared[key]
@@ -84,22 +85,22 @@ def _explore(design: Design, threshold: float) -> _Landscape:
     every = np.arange(len(basis.rows))
     start = np.where(trial.precise[:, None], trial.maxima.beta, logistic_start(basis))
     maxima = maximise(PENALISED, basis, every, start)
-    doubts, nearby, root, _ = survey(basis, every, maxima.beta)
-    doubts[~maxima.converged] = np.inf
-    owner = np.flatnonzero(doubts > threshold)
+    scores, nearby, root, _ = diagnose(basis, every, maxima.beta)
+    scores[~maxima.converged] = np.inf
+    owner = np.flatnonzero(scores > threshold)
     lower = maxima.take(owner)
     if len(owner):
         job, found = search(basis, owner, lower)
         highest = np.diff(job, prepend=-1) > 0
         maxima.put(owner, found.take(highest))
-        _, nearby_now, root[owner], _ = survey(basis, owner, maxima.beta[owner])
+        _, nearby_now, root[owner], _ = diagnose(basis, owner, maxima.beta[owner])
         nearby[owner] = np.fmax(nearby[owner], nearby_now)
         # A maximum at which an outlier has lost its weight shows in a huge variance. It may be out of reach.
-        held = owner[(doubts[owner] > 1) & ((root[owner] ** 2).sum(axis=(1, 2)) < _FAR_OUT)]
+        held = owner[(scores[owner] > 1) & ((root[owner] ** 2).sum(axis=(1, 2)) < _FAR_OUT)]
         maxima.converged[held[_farthest_value(design, basis, held) > _FAR_OUT]] = False
         others = ~highest & found.converged & maxima.converged[owner[job]]
         owner, lower = owner[job[others]], found.take(others)
-    design.shared[key] = _Landscape(basis, threshold, nearby, maxima, root, owner, lower)
+    design.shared[key] = _Modes(basis, threshold, nearby, maxima, root, owner, lower)
     return design.shared[key]
 
 
@@ -115,13 +116,13 @@ def _farthest_value(design: Design, basis: Basis, which: Integers) -> Floats:
     return (greatest / np.where(typical > 0, typical, np.inf)).max(axis=(1, 2), initial=0)
 
 
-def _outermost(landscape: _Landscape, peak: Peak, level: float, side: int) -> Floats:
+def _outermost(modes: _Modes, peak: Peak, level: float, side: int) -> Floats:
     """Find the furthest value, times `side`, at which some branch of the profile reaches the target.
 
     Each connected part of the region above the target holds a local maximum. So it is enough to set out from
     each maximum, and to look for a higher branch at the furthest limit reached.
     """
-    basis, statistic = landscape.basis, critical_value(level) ** 2
+    basis, statistic = modes.basis, critical_value(level) ** 2
     beta, limit = profile_limit(PENALISED, basis, peak, level, side)
     direction, target = side * peak.direction, peak.value - statistic / 2
 
@@ -139,10 +140,10 @@ def _outermost(landscape: _Landscape, peak: Peak, level: float, side: int) -> Fl
         beta[moved] = found.beta[furthest][first]
         return moved
 
-    if len(landscape.owner):
-        profiled = np.isin(landscape.owner, peak.which)
-        advance(np.searchsorted(peak.which, landscape.owner[profiled]), landscape.lower.take(profiled))
-    jobs = landscape.doubtful(peak.which, beta, direction, statistic)
+    if len(modes.owner):
+        profiled = np.isin(modes.owner, peak.which)
+        advance(np.searchsorted(peak.which, modes.owner[profiled]), modes.lower.take(profiled))
+    jobs = modes.to_search(peak.which, beta, direction, statistic)
     for _ in range(_ROUNDS):
         if not len(jobs := jobs[~np.isnan(limit[jobs])]):
             break
@@ -152,11 +153,11 @@ def _outermost(landscape: _Landscape, peak: Peak, level: float, side: int) -> Fl
     return limit
 
 
-def _test(landscape: _Landscape, peak: Peak) -> Floats:
+def _test(modes: _Modes, peak: Peak) -> Floats:
     """Give penalised likelihood-ratio p-values, from the highest maximum with the term at 0."""
-    basis = landscape.basis
+    basis = modes.basis
     null = null_fit(PENALISED, basis, peak, logistic_start(basis))
-    jobs = landscape.doubtful(peak.which, null.beta, peak.direction)
+    jobs = modes.to_search(peak.which, null.beta, peak.direction)
     if not null.converged.all():
         jobs = np.union1d(jobs, np.flatnonzero(~null.converged))
     if len(jobs):

@@ -47,31 +47,31 @@ from simkit.numerics.vectors import (
 _SCALINGS = (0.0, 2.0, 4.0)  # of the coefficients: separated data can have maxima all along that ray
 _INWARD, _OUTWARD = 2, 4  # rows moved, one at a time; at least as many go out as there are columns
 _SHORTEST_PUSH, _LONGEST_PUSH, _WELL_PREDICTED = 6.0, 100.0, 3.0  # in log odds
-_SCATTER = 4  # random starts for each column beyond the second, where the doubt is above _RUGGED
+_SCATTER = 4  # random starts for each column beyond the second, at a multimodality of _MANY_MODES or more
 _FOR_THE_ESTIMATE, _FOR_A_LIMIT, _LATER = Effort(1000, 20, 6.0), Effort(200, 8, 4.0), Effort(50, 3, 4.0)
-_RUGGED = 2.5
+_MANY_MODES = 2.5
 _DEPTH, _BREADTH, _ROUNDS = 2.0, 4, 6  # go on from this many new maxima, this near the highest, this often
 # Rows of `Work.rows`, once their first use is over.
 _ETA, _FREE, _BEND, _GAIN, _MOVE = RESIDUAL, SPREAD, SKEW, SPARE, VARIANCE
 
 
-class Survey(NamedTuple):
+class Diagnosis(NamedTuple):
     """What the rows say about each job's point."""
 
-    doubt: Floats  # (J,): above 1, the point may have a rival
-    doubt_nearby: Floats  # (J,): the same, allowing for risks that leave a half when a term is moved
+    multimodality: Floats  # (J,): a score, above 1 where there may be another local maximum
+    nearby: Floats  # (J,): the same, allowing for risks that leave a half when a term is moved
     root: Floats  # (J, K, K): of the inverse information
     starts: Floats  # (J, any, K): the scattered ones, then moves of single rows or NaN
 
 
-def survey(basis: Basis, which: Integers, beta: Floats, direction: Floats | None = None) -> Survey:
-    """Measure how likely each point is to have a rival, with direction'beta held if it is given.
+def diagnose(basis: Basis, which: Integers, beta: Floats, direction: Floats | None = None) -> Diagnosis:
+    """Score each point for multimodality, with direction'beta held if it is given.
 
-    With q a linear predictor's variance, h its leverage and a = 1 - 2 risk, a rival needs some large q, and
-    either a large sum of h q a^2, which bounds the penalty's convexity, or a row that gains much penalty for
-    little likelihood by moving to a half. The thresholds lie below the least values seen at any rival.
+    With q a linear predictor's variance, h its leverage and a = 1 - 2 risk, another local maximum needs some
+    large q, and either a large sum of h q a^2, which bounds the penalty's convexity, or a row that gains much
+    penalty for little likelihood by moving to a half. Each threshold is below the least value seen with one.
     """
-    return _survey(basis, which, beta, direction, np.empty((0, beta.shape[1] + 1)), rows=0)
+    return _diagnose(basis, which, beta, direction, np.empty((0, beta.shape[1] + 1)), rows=0)
 
 
 def search(
@@ -103,8 +103,8 @@ def _starts(basis: Basis, which: Integers, known: Maxima, held: Floats | None, i
     """Give the points (J, any, K) to climb from around each maximum, with NaN for those not worth it."""
     K = known.beta.shape[1]
     scatter = _scatter(K) if is_first else np.empty((0, K + 1))
-    doubts, _, _, starts = _survey(basis, which, known.beta, held, scatter, _INWARD + max(_OUTWARD, K))
-    starts[doubts < _RUGGED, len(_SCALINGS) : len(scatter)] = np.nan
+    scores, _, _, starts = _diagnose(basis, which, known.beta, held, scatter, _INWARD + max(_OUTWARD, K))
+    starts[scores < _MANY_MODES, len(_SCALINGS) : len(scatter)] = np.nan
     origin, effort = known.beta, _FOR_A_LIMIT if is_first else _LATER
     if is_first and held is None:
         # Maximum likelihood moves out along the separating directions, to where every margin is wide.
@@ -138,22 +138,22 @@ def _scatter(K: int) -> Floats:
     return np.column_stack([multiples, np.concatenate([np.zeros((len(_SCALINGS), K)), steps])])
 
 
-def _survey(
+def _diagnose(
     basis: Basis, which: Integers, beta: Floats, direction: Floats | None, scatter: Floats, rows: int
-) -> Survey:
+) -> Diagnosis:
     J, K = beta.shape
     starts = np.full((J, len(scatter) + rows, K), np.nan)
-    results = Survey(np.empty(J), np.empty(J), np.zeros((J, K, K)), starts)
+    results = Diagnosis(np.empty(J), np.empty(J), np.zeros((J, K, K)), starts)
     direction = np.zeros_like(beta) if direction is None else direction
     if J:
-        _survey_each(
+        _diagnose_each(
             basis, which, beta, direction, scatter, PENALISED.work(basis), np.empty((3, K)), *results
         )
     return results
 
 
 @entry
-def _survey_each(
+def _diagnose_each(
     basis: Basis,
     which: Integers,
     betas: Floats,
@@ -161,7 +161,7 @@ def _survey_each(
     scatter: Floats,
     work: Work,
     vectors: Floats,
-    doubts: Floats,
+    scores: Floats,
     nearby: Floats,
     roots: Floats,
     starts: Floats,
@@ -175,7 +175,7 @@ def _survey_each(
         for j in range(k):
             trace[j] = trace[j] / math.sqrt(variance) if variance > 0 else 0.0
             copy(root[j], roots[job, j], j + 1)
-        doubts[job], nearby[job] = _rate_rows(sample, beta, trace, work.rows)
+        scores[job], nearby[job] = _rate_rows(sample, beta, trace, work.rows)
         for s in range(len(scatter)):
             for j in range(len(beta)):
                 starts[job, s, j] = scatter[s, 0] * beta[j]
@@ -187,7 +187,7 @@ def _survey_each(
 
 @inline
 def _rate_rows(sample: Sample, beta: Floats, trace: Floats, rows: Floats) -> tuple[float, float]:
-    """Give both doubts. Leave in `rows` the predictors, their held variances, and each move's merit."""
+    """Give both scores. Leave in `rows` the predictors, their held variances, and each move's merit."""
     n, eta, free, bend, gain = sample.n, rows[_ETA], rows[_FREE], rows[_BEND], rows[_GAIN]
     combine(sample.X, sample.columns, n, beta, sample.offset, eta)
     combine(sample.X, sample.columns, n, trace, sample.offset, gain)

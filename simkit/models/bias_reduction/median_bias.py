@@ -1,8 +1,8 @@
 """Median bias reduction in logistic regression (Kenne Pagui, Salvan and Sartori, 2017).
 
-The adjusted score is the gradient of nothing, so there is no height for `newton` to climb. The estimate is
-instead where the flow d(beta)/dt = quasi-Fisher step comes to rest, starting from Firth's estimate. With
-about as many columns as rows it may never do so, and then there is no estimate.
+The adjusted score is the gradient of nothing, so `newton` has no function to maximise. The iteration
+instead integrates d(beta)/dt = quasi-Fisher step from Firth's estimate to a fixed point. With about as many
+columns as rows it may diverge, and then there is no estimate.
 """
 
 import math
@@ -33,8 +33,8 @@ from simkit.numerics.vectors import WIDTH, entry, fma, load, routine, spread, st
 
 _ITERATIONS = 500
 _TOLERANCE = 1e-9  # on the step, in standard errors
-_RUNAWAY = 1e3  # so many times the first step's length: from there on it grows exponentially
-_FLED = 10  # so many times Firth's standard errors
+_DIVERGED_STEP = 1e3  # so many times the first step's length: from there on it grows exponentially
+_DIVERGED_SE = 10  # so many times Firth's standard errors
 _NOISE = 1e-6  # a step that is this small and will not shrink is rounding error
 
 
@@ -47,11 +47,11 @@ def fit_median_bias_reduced(design: Design, settings: Settings, request: Request
     _solve_batch(basis, PENALISED.work(basis), np.zeros((8, p)), np.zeros((2, p, p + 1)), beta, converged)
     value, root, *_ = examine(LOGISTIC, basis, np.arange(R), beta)
     estimates = report(design.terms, basis, Maxima(beta, value, converged), root, request)
-    # A flow that has run off leaves the information behind. Any other that did not settle is a failure.
-    unsettled = np.flatnonzero(~converged)
-    before = examine(LOGISTIC, basis, unsettled, start[unsettled]).root
-    fled = unsettled[np.abs(root[unsettled]).max(axis=(1, 2)) > _FLED * np.abs(before).max(axis=(1, 2))]
-    estimates.status[fled] = np.where(basis.identified[fled], Status.DEGENERATE, Status.NOT_IDENTIFIED)
+    # Where the iteration diverges, the information vanishes. Any other lack of convergence is a failure.
+    failed = np.flatnonzero(~converged)
+    before = examine(LOGISTIC, basis, failed, start[failed]).root
+    which = failed[np.abs(root[failed]).max(axis=(1, 2)) > _DIVERGED_SE * np.abs(before).max(axis=(1, 2))]
+    estimates.status[which] = np.where(basis.identified[which], Status.DEGENERATE, Status.NOT_IDENTIFIED)
     estimates.separation = firth.separation
     add_wald(estimates, settings, request)
     return estimates
@@ -63,11 +63,11 @@ def _solve_batch(
 ) -> None:
     for r in range(len(beta)):
         sample, terms = sample_of(basis, r), (basis.to_terms[r], basis.identified[r])
-        converged[r] = _follow_flow(sample, terms, beta[r], work, vectors, matrices[0], matrices[1])
+        converged[r] = _iterate(sample, terms, beta[r], work, vectors, matrices[0], matrices[1])
 
 
 @routine
-def _follow_flow(
+def _iterate(
     sample: Sample,
     terms: tuple[Floats, Flags],
     beta: Floats,
@@ -79,11 +79,11 @@ def _follow_flow(
     """Take plain steps while they shrink fast, and otherwise implicit Euler steps that grow into Newton's."""
     k, step, move, trial, trial_step = sample.columns, vectors[0], vectors[1], vectors[2], vectors[3]
     length = _adjusted_step(sample, terms, beta, work, vectors[4:], step)
-    plain, stale, time, runaway = True, True, 1.0, _RUNAWAY * (1 + length)
+    plain, stale, time, longest = True, True, 1.0, _DIVERGED_STEP * (1 + length)
     for _ in range(_ITERATIONS):
         if length < _TOLERANCE:
             return True
-        if length > runaway:
+        if length > longest:
             return False
         if not plain and stale:
             for b in range(k):
@@ -99,7 +99,7 @@ def _follow_flow(
         for a in range(k):
             trial[a] = beta[a] + move[a]
         new_length = _adjusted_step(sample, terms, trial, work, vectors[4:], trial_step)
-        # An implicit step assumes that the flow at its end is move / time. Its error is the gap from that.
+        # An implicit step assumes that d(beta)/dt at its end is move / time. Its error is the gap from that.
         error = 0.0
         for a in range(k):
             error += (trial_step[a] - (0.0 if plain else move[a] / time)) ** 2
@@ -169,7 +169,7 @@ def _times_covariance(root: Floats, k: int, vector: Floats, whitened: Floats, ou
 def _implicit_move(jacobian: Floats, step: Floats, time: float, k: int, system: Floats, move: Floats) -> bool:
     """Solve (I / time - jacobian) move = step, by elimination with partial pivoting.
 
-    Say whether the determinant is positive. If not, the time is so long that the move turns against the flow.
+    Say whether the determinant is positive. If not, the time is so long that the move opposes the step.
     """
     positive = True
     for a in range(k):

@@ -11,7 +11,7 @@ from simkit.inference.extended_likelihood import (
     Remainder,
     find_limit,
     fit_concave,
-    pin_flat_part,
+    penalise_flat_part,
 )
 from simkit.models.categorical.categories import category_weights, check_size
 from simkit.models.contract import Model
@@ -34,7 +34,7 @@ from simkit.numerics.vectors import (
     total,
 )
 
-_GLIMPSE = 6  # rows for each coefficient, which usually suffice to rule out separation
+_SCREENING_ROWS = 6  # rows for each coefficient, which usually suffice to rule out separation
 
 
 def fit_multinomial(design: Design, settings: Settings, request: Request) -> Estimates:
@@ -74,34 +74,33 @@ def _problem(basis: Basis, categories: int) -> Problem:
 
 
 def _limit(problem: Problem, categories: int) -> Limit:
-    """Find what runs off. If the first rows alone pin every coefficient down, the rest need no search."""
+    """Find what diverges. If the first rows alone keep every coefficient finite, the rest need no search."""
     basis, (R, _, K), N = problem.basis, problem.basis.to_terms.shape, problem.basis.y.shape[1]
-    if 2 * (few := _GLIMPSE * K) > N:
+    if 2 * (few := _SCREENING_ROWS * K) > N:
         return find_limit(problem)
     first_rows = basis._replace(X=basis.X[:, :, :few], y=basis.y[:, :few], weights=basis.weights[:, :few])
-    glimpse = find_limit(_problem(first_rows, categories))
-    unsettled = (glimpse.separation != Separation.NONE) | glimpse.basis.extra[:, : K * K].any(axis=1)
+    screened = find_limit(_problem(first_rows, categories))
+    unsettled = (screened.separation != Separation.NONE) | screened.basis.extra[:, : K * K].any(axis=1)
     extra = np.concatenate([np.zeros((R, K * K)), np.ones((R, categories * N))], axis=1)
     if len(which := np.flatnonzero(unsettled)):
         whole = find_limit(problem, which)
-        extra[which], glimpse.signs[which] = whole.basis.extra, whole.signs
-        glimpse.separation[which] = whole.separation
-    return glimpse._replace(basis=basis._replace(extra=extra))
+        extra[which], screened.signs[which] = whole.basis.extra, whole.signs
+        screened.separation[which] = whole.separation
+    return screened._replace(basis=basis._replace(extra=extra))
 
 
 def _cone(basis: Basis, categories: int, which: Integers) -> Cone:
     """No category may gain on a row's own. One that can lose for ever leaves that row's choice."""
     (J, p, N), X = basis.X[which].shape, basis.X[which]
     own = basis.y[which, None] == np.arange(categories)[:, None]
-    contrasts = (
-        own[:, 1:, None].astype(np.float64) - np.eye(categories)[1:, :, None]
-    )  # (J, equation, rival, N)
+    # (J, equation, other category, N)
+    contrasts = own[:, 1:, None].astype(np.float64) - np.eye(categories)[1:, :, None]
     rows = (contrasts[:, :, None] * X[:, None, :, None]).reshape(J, p * (categories - 1), categories * N)
-    rivals = (~own & (basis.weights[which, None] > 0)).reshape(J, categories * N)
+    others = (~own & (basis.weights[which, None] > 0)).reshape(J, categories * N)
 
     def remainder(strict: Flags) -> Remainder:
         possible = np.where(strict, 0.0, 1.0)
-        return Remainder(possible, rows * possible[:, None], (rivals * possible).max(axis=1) > 0)
+        return Remainder(possible, rows * possible[:, None], (others * possible).max(axis=1) > 0)
 
     return Cone(rows, remainder)
 
@@ -131,7 +130,7 @@ def _multinomial(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
                 work.score[(c - 1) * p + a] = sums[a]  # the last, with d = c, is the score
                 for b in range(p):
                     work.information[(c - 1) * p + a, (d - 1) * p + b] = block[max(a, b), min(a, b)]
-    return value + pin_flat_part(sample, beta, work)
+    return value + penalise_flat_part(sample, beta, work)
 
 
 @routine

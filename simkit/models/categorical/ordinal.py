@@ -17,7 +17,7 @@ from simkit.inference.extended_likelihood import (
     Remainder,
     find_limit,
     fit_concave,
-    pin_flat_part,
+    penalise_flat_part,
 )
 from simkit.inference.intervals import withdraw
 from simkit.models.categorical.categories import category_weights, check_size
@@ -159,7 +159,7 @@ def _ordinal(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
                 if not side and cuts[N + i] >= 0:
                     between[a] += sample.weights[i]
     cross_products(sample.X, p, n, rows[_VARIANCE], rows[_RESIDUAL], information, score)
-    return _add_widths(beta, between, p, k, work) - total(loss) + pin_flat_part(sample, beta, work)
+    return _add_widths(beta, between, p, k, work) - total(loss) + penalise_flat_part(sample, beta, work)
 
 
 @routine

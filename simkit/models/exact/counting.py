@@ -16,7 +16,7 @@ from simkit.numerics.arrays import Floats, Integers
 from simkit.numerics.compilation import kernel
 
 _TRIVIAL = math.log(1e6)  # work so small that a better way is not worth compiling
-_DOUBTFUL = math.log(MOST_WORK / 100)  # a forecast from which the real work may pass the limit
+_NEAR_LIMIT = math.log(MOST_WORK / 100)  # a forecast from which the real work may pass the limit
 _FOLDED, _DENSE, _SPARSE = range(3)  # ways of counting
 
 
@@ -39,9 +39,9 @@ def count_outcomes(
         if way == _FOLDED and not column:
             continue
         route = dense_route(groups, plan, column, stride) if dense else plain_route(groups, plan.middle, 1)
-        # With long windows, a rehearsal costs little and spares the wait for a refusal.
-        doubtful = dense and work > _DOUBTFUL and plan.window_work * stride > 5 * STATE_WORK
-        for stage in range(1 - doubtful, 2):
+        # With long windows, a dry run costs little and spares the wait for a refusal.
+        needs_dry_run = dense and work > _NEAR_LIMIT and plan.window_work * stride > 5 * STATE_WORK
+        for stage in range(0 if needs_dry_run else 1, 2):  # stage 0 is the dry run
             how = Counting(dense, plan.logs, slacks[: route.groups.shape[1] - SUMS], tie, stage == 0)
             found = meet(route, how, state_room, count_room)
             if not len(found.blocks):

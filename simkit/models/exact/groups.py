@@ -10,7 +10,7 @@ from simkit.numerics.vectors import routine
 
 # Columns of a table of groups. From SUMS on come the columns whose sums are held fixed: first a 1,
 # which counts events, then the nuisance covariates. X is the covariate under test.
-TRIALS, EVENTS, PHANTOM, X, STRATUM, SUMS = range(6)
+TRIALS, EVENTS, DUMMY, X, STRATUM, SUMS = range(6)
 
 GOLDEN = np.uint64(
     0x9E3779B97F4A7C15
@@ -94,7 +94,7 @@ def arrange(
 ) -> Integers:
     """Make the table of groups for one term, sorted by stratum, nuisance covariates and X.
 
-    With no intercept or strata to condition on, a phantom group takes whatever events the others leave,
+    With no intercept or strata to condition on, a dummy group takes whatever events the others leave,
     in just one way, so that fixing the total fixes nothing.
     """
     real = len(table)
@@ -110,7 +110,7 @@ def arrange(
         if not conditional:
             groups[real, TRIALS] += table[g, TRIALS]
             groups[real, EVENTS] += table[g, TRIALS] - table[g, EVENTS]
-            groups[real, PHANTOM] = groups[real, SUMS] = 1
+            groups[real, DUMMY] = groups[real, SUMS] = 1
     return reordered(groups, sorted_rows(groups, np.int64(STRATUM)), width)
 
 

@@ -28,7 +28,7 @@ def meet(route: Route, how: Counting, state_room: Integers, count_room: Floats) 
     right = sweep(backwards, turn, stop, how, state_room, count_room, np.int64(1))
     _centre(backwards[:stop], right, how)
     blocks = _partners(left.states, right.states, how.slacks)
-    if how.dense and not how.rehearsal:
+    if how.dense and not how.dry_run:
         least, counts = _convolve(left.counts, right.counts, blocks, route.stride, how.logs)
         return listed(counts, least, np.bool_(False), how.logs)
     return Distribution(left.values, left.counts, right.values, right.counts, blocks)

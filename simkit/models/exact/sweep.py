@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.models.exact.groups import PHANTOM, STRATUM, TRIALS, hash_table, reordered, sorted_rows
+from simkit.models.exact.groups import DUMMY, STRATUM, TRIALS, hash_table, reordered, sorted_rows
 from simkit.models.exact.lines import (
     END,
     FEWEST,
@@ -43,7 +43,7 @@ class Counting(NamedTuple):
     logs: bool  # the counts are logarithms
     slacks: Integers  # how far apart equal sums of each held column may be
     tie: int  # the same for X
-    rehearsal: bool  # only find out whether a dense sweep stays within the limits
+    dry_run: bool  # only find out whether a dense sweep stays within the limits
 
 
 def make_room() -> tuple[Integers, Floats]:
@@ -66,7 +66,7 @@ def sweep(
     bounds, width = find_bounds(groups, how.slacks), HELD + len(how.slacks)
     table = np.empty((bounds[-1, 0, 3] + 1, 3), np.int64)
     result = _room(state_room, count_room, 2 + half, width, how)
-    _plant_root(result, how.logs)
+    _write_root(result, how.logs)
     first, tally = 0, Tally(1, _ROOT_CELLS, 0.0)
     for start, end in ((np.int64(0), turn), (turn, stop)):
         if start == end:
@@ -95,12 +95,12 @@ def sweep_in_place(groups: Integers, events: int, logs: bool, room: Floats) -> L
     """Count densely with only the event total fixed, so that all the groups are one run on one line."""
     states = np.zeros((4, HELD + 1), np.int64)
     root, line, result = Layer(states[:1], states[0, :0], room), states[1:2], states[2:]
-    _plant_root(root, logs)
+    _write_root(root, logs)
     line[0, FEWEST], line[0, MOST], line[0, END] = events, events, 1
     order, table = np.zeros(1, np.int64), np.empty((events + 1, 3), np.int64)
     new, tally = Layer(result, root.values, room), Tally(0, _ROOT_CELLS, 0.0)
-    ways, rehearsal = _binomials(groups, logs), np.bool_(False)
-    tally = add_to_windows(root, line, order, groups, ways, logs, rehearsal, table, new, tally)
+    ways, dry_run = _binomials(groups, logs), np.bool_(False)
+    tally = add_to_windows(root, line, order, groups, ways, logs, dry_run, table, new, tally)
     return Layer(result[: int(tally.work <= MOST_WORK)], root.values, room)
 
 
@@ -132,7 +132,7 @@ def _advance(
             taken = Tally(0, WIDTH, work)
             clear(new.counts, 0, WIDTH, how.logs)
         if how.dense:
-            taken = add_to_windows(layer, lines, order, run, ways, how.logs, how.rehearsal, table, new, taken)
+            taken = add_to_windows(layer, lines, order, run, ways, how.logs, how.dry_run, table, new, taken)
         else:
             taken = add_to_lists(layer, lines, order, run[0], ways, how.logs, how.tie, table, new, taken)
         if g == len(groups):
@@ -154,7 +154,7 @@ def _room(state_room: Integers, count_room: Floats, index: int, width: int, how:
 
 
 @routine
-def _plant_root(layer: Layer, logs: bool) -> None:
+def _write_root(layer: Layer, logs: bool) -> None:
     """Write the state of no rows at all, which is reached in one way and has T = 0."""
     layer.states[0].fill(0)
     layer.states[0, START], layer.states[0, SIZE] = WIDTH, 1
@@ -183,7 +183,7 @@ def _binomials(groups: Integers, logs: bool) -> Floats:
     ways, first = np.full(size, 0.0 if logs else 1.0), 0
     for g in range(len(groups)):
         m = groups[g, TRIALS]
-        for k in range(1, 0 if groups[g, PHANTOM] else m // 2 + 1):
+        for k in range(1, 0 if groups[g, DUMMY] else m // 2 + 1):
             ratio, before = (m - k + 1) / k, ways[first + k - 1]
             ways[first + k] = ways[first + m - k] = before + math.log(ratio) if logs else before * ratio
         first += m + 1

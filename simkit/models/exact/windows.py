@@ -43,14 +43,14 @@ def add_to_windows(
     run: Integers,
     ways: Floats,
     logs: bool,
-    rehearsal: bool,
+    dry_run: bool,
     table: Integers,
     new: Layer,
     tally: Tally,
 ) -> Tally:
     """Add a run of groups that differ in X alone, and append the resulting states to `new`.
 
-    A `rehearsal` gives the states their room, and leaves the counts alone.
+    A `dry_run` gives the states their room, and leaves the counts alone.
     """
     (found, cells, work), trials = tally, len(ways) - len(run)
     for i in range(len(lines)):
@@ -78,7 +78,7 @@ def add_to_windows(
         if end > len(new.counts) or work > MOST_WORK:
             return Tally(found, cells, math.inf)
         start, cells = cells, kept
-        if rehearsal:
+        if dry_run:
             continue
         clear(new.counts, start, end, logs)
         _start_table(table, old.states, members, line, trials)

@@ -12,7 +12,7 @@ import numpy as np
 from simkit.design.matrices import Design
 from simkit.errors import SimkitError
 from simkit.inference.estimates import Estimates, Request, Settings
-from simkit.inference.extended_likelihood import fit_concave, pin_flat_part
+from simkit.inference.extended_likelihood import fit_concave, penalise_flat_part
 from simkit.models.contract import Model
 from simkit.models.stratified.strata import slope_terms, stratified_limit, stratified_problem
 from simkit.numerics.algebra import combine, cross_products
@@ -77,7 +77,7 @@ def _conditional(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
     for a in range(k):
         for b in range(a + 1):
             work.information[a, b] += low_rank[a, b]
-    return value + pin_flat_part(sample, beta, work)
+    return value + penalise_flat_part(sample, beta, work)
 
 
 @routine

@@ -34,7 +34,7 @@ def stratified_problem(design: Design) -> Problem:
 
 
 def stratified_limit(design: Design) -> Limit:
-    """Find the rows and slopes that run off. A row is marked with its stratum if it remains, else -1."""
+    """Find the separated rows and diverging slopes. A row is marked with its stratum, or -1 if separated."""
     if "stratified limit" not in design.shared:
         design.shared["stratified limit"] = find_limit(stratified_problem(design))
     return design.shared["stratified limit"]
