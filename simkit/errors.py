@@ -1,4 +1,4 @@
-"""The errors that users see."""
+"""The errors that users see, and wording that messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -30,3 +30,8 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
         return message
     shown = list(names.values())
     return f"{message} Choose from: {', '.join(shown[:25])}{', ...' if len(shown) > 25 else '.'}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, as in "1 scenario" or "1,200 scenarios"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

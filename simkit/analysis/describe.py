@@ -88,7 +88,8 @@ def _coefficients(fits: Sequence[Fitted]) -> Table:
     interval = f"{100 * fits[0].settings.level:.10g}% interval"
     kinds = {name.replace("_", " ") for name in map(ratio_name, fits) if name}
     columns: list[tuple[str, Any]] = [("term", tidy.term)]
-    columns += [("model", tidy.model)] * several
+    if several:
+        columns.append(("model", tidy.model))
     columns += [
         ("estimate", tidy.estimate),
         ("se", tidy.se),
@@ -103,7 +104,8 @@ def _coefficients(fits: Sequence[Fitted]) -> Table:
             )
         ]
         columns += [(interval, map(_span, tidy.ratio_lower, tidy.ratio_upper, strict=True))]
-    columns += [("status", tidy.status)] * bool((tidy.status != "ok").any())
+    if (tidy.status != "ok").any():
+        columns.append(("status", tidy.status))
     rows = list(zip(*(cells for _, cells in columns), strict=True))
     data = " ".join(dict.fromkeys(map(data_in_words, fits)))
     notes = [*map(_method_in_words, fits), *_references(fits[0]), *warnings_in_words(fits)]
@@ -126,8 +128,11 @@ def _method_in_words(fitted: Fitted) -> str:
     if fitted.outcome.kind in ("count", "continuous"):
         scale = scale.replace("risk", "mean")
     parts = [f"estimates on the {scale} scale" + (f", with {ratio}s" if ratio else "")]
-    parts += [f"{settings.interval} intervals"] * (settings.interval != "none") + [f"{settings.test} tests"]
-    parts += [f"{settings.covariance} errors"] * (settings.covariance != "model")
+    if settings.interval != "none":
+        parts.append(f"{settings.interval} intervals")
+    parts.append(f"{settings.test} tests")
+    if settings.covariance != "model":
+        parts.append(f"{settings.covariance} errors")
     return f"{settings.model}: " + "; ".join(parts).replace("_", " ").replace("wald", wald) + "."
 
 

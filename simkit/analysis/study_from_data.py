@@ -73,7 +73,8 @@ def write_imitation(
         key = ":".join(columns.part(*part) for part in fitted.layout.columns[place])
         remark = f"  # {_comment(term)}" if key and key != term else ""
         lines.append(f"{scalar(key or term)}: {fitted.estimates.estimate[0, place]:.10g}{remark}")
-        terms += [key] * bool(key)
+        if key:
+            terms.append(key)
     if not columns.values:
         raise SimkitError("the formula needs a covariate that varies, as in y ~ x.")
     coefficients = "\n".join(f"        {line}" for line in lines)

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from simkit.cli import options
+from simkit.errors import counted
 from simkit.reporting.numerals import duration
 lazy from simkit.language.parsing import WORD
 lazy from simkit.reporting.formats import Table, paragraph, render
@@ -40,7 +41,7 @@ def command(
     seconds = sum(pilot.seconds for pilot in pilots) * count / len(pilots)
     print(
         paragraph(
-            f"{resolved.name} is valid: {count:,} scenario{'s' * (count != 1)}. "
+            f"{resolved.name} is valid: {counted(count, 'scenario')}. "
             f"Expected time: about {duration(seconds)} on one core."
         )
     )

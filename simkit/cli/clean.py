@@ -28,10 +28,9 @@ def command(
 
 
 def _approve(yes: bool, cleaning: Cleaning) -> None:
-    lines = [f"To delete: {cleaning.fits:,} fits that the current study does not use."] * bool(cleaning.fits)
-    lines += [
-        f"To delete: the results of {each.description}, in {each.folder}." for each in cleaning.replaced
-    ]
+    lines = [f"To delete: the results of {each.description}, in {each.folder}." for each in cleaning.replaced]
+    if cleaning.fits:
+        lines.insert(0, f"To delete: {cleaning.fits:,} fits that the current study does not use.")
     if cleaning.unfinished:
         lines.append("To keep: the fits of unfinished runs. --unfinished deletes them too.")
     lines += [f"To keep: {path}, which is not as simkit wrote it." for path in cleaning.foreign]

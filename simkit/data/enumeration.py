@@ -100,7 +100,7 @@ def _patterns(process: Process) -> Enumeration:
     if not isinstance(outcome, Name) or outcome_of(process, process.formula.outcome).kind != "binary":
         raise SimkitError("enumeration needs an outcome that is a variable with the values 0 and 1.")
     read = (process.analysed | process.selectors) - {outcome.name}
-    for name in sorted(read - process.held):
+    if name := min(read - process.held, default=None):
         raise SimkitError(
             f"enumeration needs a fixed design, but {'`keep`' if name == KEEP else repr(name)} is random. "
             "Use groups(), a list or a table, list it under `fixed`, or give a count of replicates."

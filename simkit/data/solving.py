@@ -45,11 +45,12 @@ def solve(process: Process, names: Iterable[str]) -> Solved:
                 solved[name] = remembered(
                     process.identities[name], partial(_regression, process, solved, variable)
                 )
-        for call in variable.expression.special_calls if isinstance(variable, Drawn) else ():
-            if call.function == "quantile":
-                key = (call, *sorted(process.identities[each] for each in Expression(call).names))
-                with placed(variable.place):
-                    solved[call] = remembered(key, partial(_quantile, process, solved, call))
+        if isinstance(variable, Drawn):
+            for call in variable.expression.special_calls:
+                if call.function == "quantile":
+                    key = (call, *sorted(process.identities[each] for each in Expression(call).names))
+                    with placed(variable.place):
+                        solved[call] = remembered(key, partial(_quantile, process, solved, call))
     return solved
 
 

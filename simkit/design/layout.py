@@ -42,8 +42,9 @@ class Layout:
         """Build the design. scale() uses the means and SDs of `reference`; `y` stands in for the outcome."""
         formula, shape = self.formula, batch.shape
         X = self.matrix(batch, reference)
-        for place in () if np.isfinite(X.sum()) else range(len(self.terms)):
-            X[:, place] = _finite(X[:, place], batch, f"the term {self.terms[place]}")
+        if not np.isfinite(X.sum()):
+            for place in range(len(self.terms)):
+                X[:, place] = _finite(X[:, place], batch, f"the term {self.terms[place]}")
         y = batch.columns.get(CODED_OUTCOME) if y is None else y
         outcome = _numbers(formula.outcome, batch) if y is None else y
         offset = None
@@ -90,8 +91,8 @@ def make_layout(formula: Formula, sample: Batch, levels: Mapping[str, Sequence[A
     """Fix the columns. A factor's levels are those in `sample`, sorted, unless `levels` gives their order."""
     found = {factor: _levels(factor, sample, levels or {}) for factor in formula.factors}
     known = {factor: each for factor, each in found.items() if each is not None}
-    columns: list[Column] = [()] * formula.has_intercept
-    names = ["Intercept"] * formula.has_intercept
+    columns: list[Column] = [()] if formula.has_intercept else []
+    names = ["Intercept"] if formula.has_intercept else []
     term_columns: dict[str, tuple[int, ...]] = {"Intercept": (0,)} if formula.has_intercept else {}
     spanned = {frozenset[Factor]()} if formula.has_intercept else set()
     for term in formula.terms:
@@ -126,7 +127,7 @@ def in_alphabetical_order(labels: Iterable[str]) -> list[str]:
 
 
 def _name(factor: Factor, level: Any, reduced: bool) -> str:
-    return factor.name if level is None else f"{factor.name}[{'T.' * reduced}{level_name(level)}]"
+    return factor.name if level is None else f"{factor.name}[{'T.' if reduced else ''}{level_name(level)}]"
 
 
 def _codings(

@@ -164,12 +164,13 @@ def _flat_parts(
                 for i in range(0, n, WIDTH):
                     store(A, (j, i), fma(load(products, i), -Q[rank, j], load(A, (j, i))))
             rank += 1
-        for a in range(k if rank < k else 0):
+        if rank == k:
+            continue
+        for a in range(k):
             flat[job, a, a] = 1.0
             project_out(Q, rank, k, flat[job, a], parts)
-        for term in range(to_terms.shape[1] if rank < k else 0):
+        for term in range(to_terms.shape[1]):
             direction = to_terms[job, term]
+            least = share * math.sqrt(dot(direction, direction, k))
             for a in range(k):
-                moved[job] |= abs(dot(flat[job, a], direction, k)) > share * math.sqrt(
-                    dot(direction, direction, k)
-                )
+                moved[job] |= abs(dot(flat[job, a], direction, k)) > least

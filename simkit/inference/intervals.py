@@ -141,10 +141,11 @@ def _report(
             estimate[r, a] = units[r, a] * dot(to_terms[r, a], beta[r], K)
             se[r, a] = units[r, a] * math.sqrt(dot(loadings[a], loadings[a], K))
             status[r, a] = Status.OK.value
-            for b in range(a + 1 if len(covariance) else 0):
-                if identified[r, b]:
-                    product = units[r, a] * dot(loadings[a], loadings[b], K) * units[r, b]
-                    covariance[r, a, b] = covariance[r, b, a] = product
+            if len(covariance):
+                for b in range(a + 1):
+                    if identified[r, b]:
+                        product = units[r, a] * dot(loadings[a], loadings[b], K) * units[r, b]
+                        covariance[r, a, b] = covariance[r, b, a] = product
 
 
 @entry
@@ -154,9 +155,10 @@ def _traces(root: Floats, which: Integers, direction: Floats, loading: Floats, t
         for j in range(K):
             loading[j] = dot(root[which[job], j], direction[job], K)
         se = math.sqrt(dot(loading, loading, K))
-        for j in range(K if se > 0 else 0):
-            for a in range(K):
-                trace[job, a] += root[which[job], j, a] * loading[j] / se
+        if se > 0:
+            for j in range(K):
+                for a in range(K):
+                    trace[job, a] += root[which[job], j, a] * loading[j] / se
 
 
 @entry

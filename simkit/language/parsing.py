@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from simkit.errors import SimkitError, unknown
+from simkit.errors import SimkitError, counted, unknown
 from simkit.language.distributions import DISTRIBUTIONS
 from simkit.language.functions import FUNCTIONS
 from simkit.language.tree import Call, Name, Node
@@ -173,8 +173,8 @@ class _Reader:
             if name == "round" and "digits" in named:
                 arguments += (named.pop("digits"),)
             if named or not fewest <= len(arguments) <= most:
-                count = fewest if fewest == most else f"{fewest} to {most}"
-                raise SimkitError(f"{name}() takes {count} unnamed argument{'s' * (most > 1)}.")
+                least = "" if fewest == most else f"{fewest} to "
+                raise SimkitError(f"{name}() takes {least}{counted(most, 'unnamed argument')}.")
             return Call(name, arguments)
         if name not in self.special:
             if name in SPECIAL:

@@ -177,7 +177,7 @@ def _estimands(study: Study) -> list[str]:
 
 
 def _check_names(own: OwnMeasure, factors: Collection[str], estimands: Collection[str]) -> None:
-    for name in sorted(set(own.outer.names) - {own.source, _ITS_VALUE, *factors}):
+    if name := min(set(own.outer.names) - {own.source, _ITS_VALUE, *factors}, default=None):
         if name in COLUMNS or name in ("truth", "estimand"):
             raise SimkitError(f"{name!r} belongs inside mean(), median() or sd(). {_FORMS}")
         raise SimkitError(unknown("factor", name, factors))

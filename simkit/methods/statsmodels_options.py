@@ -152,8 +152,8 @@ def as_the_formula_means(
 
 
 def _checked(owner: str, offered: Mapping[str, Values], given: Mapping[str, Any]) -> dict[str, Any]:
-    for name in sorted(given.keys() - offered.keys()):
-        cause = unknown(f"option of {owner}", name, offered)
+    if extra := given.keys() - offered.keys():
+        cause = unknown(f"option of {owner}", min(extra), offered)
         raise OptionError(f"{cause} For any other, call statsmodels in a function of your own.", "options")
     return {name: _value(owner, name, offered[name], value) for name, value in given.items()}
 

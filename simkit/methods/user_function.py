@@ -135,8 +135,10 @@ def _read_term(given: Terms, estimates: Estimates, replicate: int, place: int) -
     if found is None:
         raise ValueError(f"in what the function returned: {unknown('term', estimates.terms[place], names)}")
     values = given[names[found]]
-    for key in values.keys() - {*NUMBERS, "status"}:
-        raise ValueError(f"in what the function returned: {unknown('key', key, [*NUMBERS, 'status'])}")
+    if extra := values.keys() - {*NUMBERS, "status"}:
+        raise ValueError(
+            f"in what the function returned: {unknown('key', extra.pop(), [*NUMBERS, 'status'])}"
+        )
     numbers = [np.nan if values.get(name) is None else float(values[name]) for name in NUMBERS]
     status = _status(values["estimate"], values.get("status"))
     for name, number in zip(NUMBERS, numbers, strict=True):

@@ -15,8 +15,9 @@ _SMALLEST_PIVOT = 4e-15  # below this share of the diagonal, a pivot is rounding
 @routine
 def combine(X: Floats, k: int, n: int, beta: Floats, offset: Floats, out: Floats) -> None:
     """Set `out` to the linear predictor."""
-    for i in range(0, n if k == 0 else 0, WIDTH):
-        store(out, i, load(offset, i))
+    if k == 0:
+        for i in range(0, n, WIDTH):
+            store(out, i, load(offset, i))
     for a in range(0, k, 4):
         a1, a2, a3 = min(a + 1, k - 1), min(a + 2, k - 1), min(a + 3, k - 1)
         b0, b1, b2, b3 = beta[a], beta[a1] * (a + 1 < k), beta[a2] * (a + 2 < k), beta[a3] * (a + 3 < k)

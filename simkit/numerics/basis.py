@@ -224,20 +224,21 @@ def _orthonormalise(X: Floats, basis: Basis, r: int, rows: Floats, vectors: Floa
         basis.units[r, j] = _rescale(column, n)
         recipes[j, k] = 1.0
         left = variation = sizes[j] = _root_mean_square(Z, k, n, weights, count, weighted)
-        for attempt in range(3 if k else 0):
-            for a in range(k):
-                parts[a] = -inner(Z, a, n, weighted) / count
-                for b in range(j):
-                    recipes[b, k] += parts[a] * recipes[b, a]
-            combine(Z, k, n, parts, column, column)
-            before, left = left, _root_mean_square(Z, k, n, weights, count, weighted)
-            if attempt == 0 and constant_first:
-                variation = left * left
-                for a in range(1, k):
-                    variation += parts[a] * parts[a]
-                variation = math.sqrt(variation)
-            if left > 0.1 * before:  # little cancelled, so little rounding error is left to remove
-                break
+        if k:
+            for attempt in range(3):
+                for a in range(k):
+                    parts[a] = -inner(Z, a, n, weighted) / count
+                    for b in range(j):
+                        recipes[b, k] += parts[a] * recipes[b, a]
+                combine(Z, k, n, parts, column, column)
+                before, left = left, _root_mean_square(Z, k, n, weights, count, weighted)
+                if attempt == 0 and constant_first:
+                    variation = left * left
+                    for a in range(1, k):
+                        variation += parts[a] * parts[a]
+                    variation = math.sqrt(variation)
+                if left > 0.1 * before:  # little cancelled, so little rounding error is left to remove
+                    break
         cancelled = 0.0
         for b in range(j + 1):
             cancelled += abs(recipes[b, k]) * sizes[b]

@@ -131,8 +131,9 @@ def _outward_normals(rows: Floats, A: Floats, source: Integers) -> int:
 @routine
 def _normalise(d: Floats) -> None:
     length = math.sqrt(dot(d, d, len(d)))
-    for j in range(len(d) if length > 0 else 0):
-        d[j] /= length
+    if length > 0:
+        for j in range(len(d)):
+            d[j] /= length
 
 
 @routine
@@ -189,8 +190,9 @@ def nearest_point(
             multiplier += move
             for a in range(active):
                 multipliers[a] = max(multipliers[a] - move * parts[a], 0.0)
-            for j in range(k if independent else 0):
-                x[j] -= move * z[j]
+            if independent:
+                for j in range(k):
+                    x[j] -= move * z[j]
             if released < 0:
                 break
             active -= 1

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from simkit.errors import counted
 from simkit.estimands.rows import Rows
 from simkit.measures.scenario import summarize_scenario
 from simkit.published.cells import PublishedCell, read_cells
@@ -88,7 +89,7 @@ def _second_look(run: Run, cells: Sequence[PublishedCell]) -> dict[PublishedCell
     for cell in cells:
         by_need[cell.need].append(cell)
     further = [_further(run.study, need, its_cells) for need, its_cells in by_need.items()]
-    run.fill(further, f"A second look at {len(cells):,} cell{'s' * (len(cells) != 1)}")
+    run.fill(further, f"A second look at {counted(len(cells), 'cell')}")
     verdicts = {}
     for need, its_cells in zip(further, by_need.values(), strict=True):
         rows = _by_pair(summarize_located(run.study, locate(need, run.store), FitReader(run.folder)))

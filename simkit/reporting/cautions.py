@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from simkit.errors import counted
 from simkit.reporting.numerals import numeral, percent
 from simkit.reporting.overview import Overview
 from simkit.reporting.wording import cell_of, listed, methods_of, place_of
@@ -44,8 +45,7 @@ def rests_on_few(view: Overview, measure: str) -> pd.Series:
 def few_replicates(view: Overview) -> Caution | None:
     summary = view.summary
     if not view.enumerated and (most := int(summary["replicates"].max())) < FEW:
-        count = f"{most} replicate{'s' * (most != 1)}"
-        text = f"The study has only {count}, so every measure is rough, and so is its error."
+        text = f"The study has only {counted(most, 'replicate')}, so every measure is rough, and so is its error."
         return Caution("Few replicates", text)
     names = ["mean", "model_se", "coverage", "conditional_rejection_rate", *view.own_measures]
     counts = pd.concat([view.count_behind(name).where(rests_on_few(view, name)) for name in names], axis=1)

@@ -79,9 +79,9 @@ def draw(view: Overview, kind: str | None, measure: str | None, **options: Any) 
             "heatmap" if "y" in options else "line" if "x" in options else suitable_kind(view, measure)
         )
     assert kind is not None
-    for name in set(options) - set(KINDS[kind].options):
+    if extra := set(options) - set(KINDS[kind].options):
         allowed = ["where", "methods", "estimands", *KINDS[kind].options]
-        raise SimkitError(f"a {kind} figure has an {unknown('option', name, allowed)}")
+        raise SimkitError(f"a {kind} figure has an {unknown('option', min(extra), allowed)}")
     with figure_style():
         figure = KINDS[kind].draw(view, measure, **options)
         if measure is not None and kind != "published":

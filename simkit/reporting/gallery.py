@@ -97,9 +97,11 @@ def _of_kind(view: Overview, kind: str) -> list[tuple[str | None, str]]:
     if kind == "metric":
         return [(None, "mean"), ("distribution", "failure_rate"), *own]
     measures = ["bias", "rmse", "coverage"] if view.has("truth") else ["mean", "empirical_se"]
-    measures += ["median_bias"] * bool(view.summary["n_infinite"].any()) + ["rejection_rate"]
-    wanted: list[tuple[str | None, str]] = [(None, measure) for measure in measures]
-    wanted += [("heatmap", "coverage")] * (len(view.identifying()) > 1)
+    if view.summary["n_infinite"].any():
+        measures.append("median_bias")
+    wanted: list[tuple[str | None, str]] = [(None, measure) for measure in [*measures, "rejection_rate"]]
+    if len(view.identifying()) > 1:
+        wanted.append(("heatmap", "coverage"))
     return [*wanted, ("zip", "coverage"), ("distribution", "failure_rate"), *own]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from simkit.errors import counted
 from simkit.measures.builtin import MEASURES
 from simkit.measures.cell import COMPUTED_TRUTHS
 from simkit.measures.probabilities import probability_of
@@ -163,7 +164,7 @@ def _caption(view: Overview) -> str:
     if view.enumerated:
         return f"{subject}. Every outcome is enumerated, so there is no Monte Carlo error."
     most = int(view.summary["replicates"].max())
-    return f"{subject}. {most:,} replicate{'s' * (most != 1)}; Monte Carlo errors in brackets."
+    return f"{subject}. {counted(most, 'replicate')}; Monte Carlo errors in brackets."
 
 
 def _notes(view: Overview) -> list[str]:

@@ -60,8 +60,8 @@ def check_methods_work(pilots: list[Pilot]) -> None:
     for pilot in pilots:
         for row in pilot.summaries:
             errors[row["method"]].append(row[f"n_{Status.ERROR.name.lower()}"] == pilot.fitted)
-    for method in (method for method, flags in errors.items() if all(flags)):
-        raise RunFailed(f"method {method!r} raised an error in every replicate of the pilot.")
+    if broken := [method for method, flags in errors.items() if all(flags)]:
+        raise RunFailed(f"method {broken[0]!r} raised an error in every replicate of the pilot.")
 
 
 def _pilot(study: Study, scenario: Scenario, budget: float) -> Pilot:

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from simkit.errors import SimkitError
+from simkit.errors import SimkitError, counted
 from simkit.running import computing_fits
 from simkit.running.missing_fits import MissingFits
 from simkit.running.progress import Progress, notice
@@ -154,16 +154,15 @@ class Run:
             for key in need.fits.values()
             for start, stop in gaps(self.store.spans.get(key, []), need.start, need.stop)
         )
-        shared = f"{total - reused - missing:,} the same as others, " * (total > reused + missing)
+        shared = f"{total - reused - missing:,} the same as others, " if total > reused + missing else ""
         truths = computing_fits.pilot(lacking)
         self.progress.stop_if_interrupted()
         # Only now that the pilot has found no bad input is anything written.
         scratch = self._claim()
         for path in self.store.retire_damaged():
             notice(f"{path} is damaged. What this study needs of it will be computed again.")
-        scenarios = f"{len(needs):,} scenario{'s' * (len(needs) != 1)}"
         self.progress.say(
-            f"{purpose or self.study.name}: {scenarios}, {total:,} fits; "
+            f"{purpose or self.study.name}: {counted(len(needs), 'scenario')}, {total:,} fits; "
             f"{reused:,} reused, {shared}{missing:,} to compute."
         )
         # A shard that finds its share stored relies on those fits too.

@@ -62,7 +62,8 @@ def clean(folder: Path, approve: Callable[[Cleaning], None], drop_unfinished: bo
             keys = _keys_in_use(folder, {} if drop_unfinished else unfinished)
             store = FitStore(folder, {*keys["fits"], *keys["truths"]})
             cleaning = Cleaning(unfinished=0 if drop_unfinished else len(unfinished))
-            cleaning.files += unfinished if drop_unfinished else ()
+            if drop_unfinished:
+                cleaning.files += unfinished
             _find_superseded_fits(cleaning, store, keys)
             _find_superseded_tables(cleaning, folder, keys)
         approve(cleaning)

@@ -84,8 +84,8 @@ class Stored:
         given = {"scenario": scenarios, "method": methods, "estimand": estimands, "replicate": replicates}
         wanted = {name: _listed(values) for name, values in given.items() if values is not None}
         shown = self.manifest["replicate_columns"] if columns is None else _listed(columns)
-        for column in set(shown) - set(self.manifest["replicate_columns"]):
-            raise SimkitError(unknown("column", column, self.manifest["replicate_columns"]))
+        if extra := set(shown) - set(self.manifest["replicate_columns"]):
+            raise SimkitError(unknown("column", min(extra, key=str), self.manifest["replicate_columns"]))
         tables = []
         for name in self._parts_with(wanted):
             table = self._table(name, list(dict.fromkeys([*shown, *wanted])))

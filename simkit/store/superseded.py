@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from simkit.errors import counted
 from simkit.store.drawn import drawn_files
 from simkit.store.folder import (
     DRAWN,
@@ -54,7 +55,7 @@ def compare_with_current(earlier: Path, keys: Keys, origin: str | None) -> Repla
     count, replicates = len(manifest["scenarios"]), manifest["replicates"]
     size = "every outcome" if replicates == "exact" else f"{replicates:,} replicates"
     their_origin = origin_of(earlier)
-    description = f"{their_origin or manifest['name']}, {count:,} scenario{'s' * (count != 1)} of {size}"
+    description = f"{their_origin or manifest['name']}, {counted(count, 'scenario')} of {size}"
     has_own_fits = not is_within(theirs, keys)
     shared = theirs["fits"].keys() & keys["fits"].keys()
     is_other_study = their_origin != origin if their_origin and origin else not shared

@@ -156,8 +156,8 @@ def resolve_estimands(study: StudyFile, scope: Scope) -> tuple[Estimand, ...] | 
     estimands = []
     for label, entry in study.estimands.items():
         with scope.source.at("estimands", label):
-            for method in set(entry.methods or ()) - study.methods.keys():
-                raise OptionError(unknown("method", method, study.methods), "methods")
+            if extra := set(entry.methods or ()) - study.methods.keys():
+                raise OptionError(unknown("method", min(extra), study.methods), "methods")
             if scope.holds(entry.where):
                 estimands.append(_estimand(label, entry, scope))
     return tuple(estimands)

@@ -25,7 +25,7 @@ def resolve_sampling(data: DataEntry, scope: Scope, variables: Variables) -> Sam
         if (given := getattr(data, key)) is not None:
             with scope.source.at("data", key):
                 sizes[key] = scope.count(given)
-    schemes = [*sizes, *["matched"] * bool(data.matched)]
+    schemes = [*sizes, "matched"] if data.matched else [*sizes]
     if schemes not in ([], ["n"], ["events"], ["cases", "controls"], ["matched"]):
         raise SimkitError(
             f"it has {' and '.join(schemes)}. Give `n`, or `events`, or `cases` with `controls`, "
@@ -127,8 +127,8 @@ def _matrix(given: Any, size: int, scope: Scope) -> list[list[float]]:
             raise SimkitError("the matrix must be symmetric, with 1 on its diagonal.")
         return matrix
     root = scope.expression(given, frozenset({"ar1"}))
-    for name in sorted(root.names):
-        raise SimkitError(unknown("factor", name, scope.factors))
+    if root.names:
+        raise SimkitError(unknown("factor", min(root.names), scope.factors))
     decays = isinstance(root.root, Call) and root.root.function == "ar1"
     value = finite(root.root.arguments[0] if decays and isinstance(root.root, Call) else root.root, given)
     if not -1 < value < 1:
@@ -143,14 +143,12 @@ def check_fixed(process: Process) -> None:
     for name in sorted(process.fixed):
         if isinstance(process.variables[name], Column) and process.resample:
             raise SimkitError(f"{name!r} comes from a resampled table. Set `resample: false` to hold it.")
-        for parent in sorted(process.variables[name].parents - process.held):
+        if parent := min(process.variables[name].parents - process.held, default=None):
             raise SimkitError(f"{name!r} depends on {parent!r}, so that must be fixed too.")
     for correlation in process.correlations:
-        if process.fixed.intersection(correlation.members):
-            for partner in sorted(set(correlation.members) - process.fixed):
-                raise SimkitError(
-                    f"{partner!r} is correlated with a fixed variable, so it must be fixed too."
-                )
+        free = set(correlation.members) - process.fixed
+        if free and process.fixed.intersection(correlation.members):
+            raise SimkitError(f"{min(free)!r} is correlated with a fixed variable, so it must be fixed too.")
 
 
 def resolve_require(given: Any, scope: Scope, variables: Variables) -> Expression | None:

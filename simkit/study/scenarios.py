@@ -48,7 +48,8 @@ def expand(study: StudyFile, source: Source) -> Grid:
             if name in rows[0]:
                 raise SimkitError(f"{name!r} is already a column of `scenarios`.")
             rows, crossed = _cross(rows, name, given, source)
-            varying += [name] * crossed
+            if crossed:
+                varying.append(name)
     if not source.sealed:  # results that are stored must stay readable
         _check_letter_case(list(rows[0]), source)
         check_factor_comparisons(source, rows)

@@ -66,12 +66,13 @@ class Section(BaseModel):
     @classmethod
     def _know_every_key(cls, given: Any) -> Any:
         keys = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
-            if key not in keys:
-                hint = " Put a space after the colon." if ":" in key else ""
-                raise ValueError(OptionError(unknown("key", key, keys) + hint, key))
-            if given[key] is None:
-                raise ValueError(OptionError("it has no value. Give it one, or remove the key.", key))
+        if isinstance(given, dict):
+            for key in given:
+                if key not in keys:
+                    hint = " Put a space after the colon." if ":" in key else ""
+                    raise ValueError(OptionError(unknown("key", key, keys) + hint, key))
+                if given[key] is None:
+                    raise ValueError(OptionError("it has no value. Give it one, or remove the key.", key))
         return given
 
 

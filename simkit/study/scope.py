@@ -41,8 +41,8 @@ class Scope:
     def constant(self, given: Any) -> Node:
         """Give a number, a label, or a tuple for a list or seq()."""
         expression = self.expression(given, _SEQ)
-        for name in sorted(expression.names):
-            raise SimkitError(unknown("factor", name, self.factors))
+        if expression.names:
+            raise SimkitError(unknown("factor", min(expression.names), self.factors))
         if isinstance(expression.root, Call) and expression.root.function == "seq":
             return _sequence(*expression.root.arguments)
         if expression.special_calls:

@@ -61,8 +61,9 @@ class Source:
         except PlacedError:
             raise
         except SimkitError as error:
-            option = getattr(error, "option", "")
-            raise PlacedError(f"{self.where(*path, *[option] * bool(option))}: {error}") from None
+            if option := getattr(error, "option", ""):
+                path = (*path, option)
+            raise PlacedError(f"{self.where(*path)}: {error}") from None
 
 
 @contextmanager

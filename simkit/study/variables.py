@@ -75,8 +75,9 @@ class Variables:
             labels = list(map(str, given))
             self.add_column(Column(name, place, np.array(labels, dtype=object), digest(labels)))
             return
-        for item in given if isinstance(given, list) else ():
-            refuse_if_dated(item)
+        if isinstance(given, list):
+            for item in given:
+                refuse_if_dated(item)
         expression = self.scope.expression(given, _SPECIAL)
         if _is_column(expression.root) and not per:
             self.add_column(_column(name, place, expression.root))

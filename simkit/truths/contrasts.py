@@ -37,7 +37,7 @@ def contrast_rule(process: Process, target: Target) -> Rule:
         raise must_say(target, "its covariates are drawn after the outcome, or from it")
     if any(_is_misrecorded(process, name) for name in outcome.names):
         raise must_say(target, f"its outcome, {outcome.text}, is made from another outcome")
-    for name in sorted(affected & formula.covariates):
+    if name := min(affected & formula.covariates, default=None):
         raise must_say(
             target, f"its formula holds {name}, which depends on {exposure} but would not move with it"
         )

@@ -109,6 +109,6 @@ def _given(scenario: Scenario, pair: Pair) -> GivenTruth | None:
                 f"its methods are on different scales, so `truth` must be a mapping: {{{example}}}."
             )
         return given
-    for scale in sorted(given.keys() - scales - set(SCALES.values())):
-        raise SimkitError(unknown("scale", scale, scales))
+    if extra := given.keys() - scales - set(SCALES.values()):
+        raise SimkitError(unknown("scale", min(extra), scales))
     return given.get(planned[pair].scale)

@@ -40,12 +40,13 @@ def write_out(found: Distribution, tie: int) -> Distribution:
     sums = np.empty((int(pairs) if pairs <= _MOST_PAIRS else 0, 1), np.int64)
     sum_logs = np.empty(len(sums))
     size = 0
-    for b in range(len(found.blocks) if len(sums) else 0):
-        for i in range(found.blocks[b, 0], found.blocks[b, 1]):
-            for j in range(found.blocks[b, 2], found.blocks[b, 3]):
-                sums[size, 0] = found.left[i] + found.right[j]
-                sum_logs[size] = found.left_logs[i] + found.right_logs[j]
-                size += 1
+    if len(sums):
+        for b in range(len(found.blocks)):
+            for i in range(found.blocks[b, 0], found.blocks[b, 1]):
+                for j in range(found.blocks[b, 2], found.blocks[b, 3]):
+                    sums[size, 0] = found.left[i] + found.right[j]
+                    sum_logs[size] = found.left_logs[i] + found.right_logs[j]
+                    size += 1
     values, log_counts = np.empty(size, np.int64), np.empty(size)
     size = 0
     for i in sorted_rows(sums, np.int64(0)):

@@ -58,14 +58,15 @@ def infer(
     out[0] = _solve(tails, tie, equation, 1.0, 0.0, start, moments)
     spread = 1 / _deviation(moments)
     out[1] = spread if inside else math.nan
-    for side in range(2 if alpha else 0):
-        sign = 2 * side - 1
-        out[2 + side] = sign * math.inf
-        if has_above if side else has_below:
-            start, logit = out[0] + sign * z * spread, math.log(alpha / (2 - alpha))
-            start = _approach(coarse, tie, _UPPER_TAIL + side, own_share, logit, start, moments)
-            sum_moments(tails, start, moments)
-            out[2 + side] = _solve(tails, tie, _UPPER_TAIL + side, own_share, logit, start, moments)
+    if alpha:
+        for side in range(2):
+            sign = 2 * side - 1
+            out[2 + side] = sign * math.inf
+            if has_above if side else has_below:
+                start, logit = out[0] + sign * z * spread, math.log(alpha / (2 - alpha))
+                start = _approach(coarse, tie, _UPPER_TAIL + side, own_share, logit, start, moments)
+                sum_moments(tails, start, moments)
+                out[2 + side] = _solve(tails, tie, _UPPER_TAIL + side, own_share, logit, start, moments)
     if math.isnan(out[0]) or (alpha > 0 and math.isnan(out[2] - out[3])):
         return Status.NOT_CONVERGED.value
     return Status.OK.value if inside else Status.MEDIAN_UNBIASED.value

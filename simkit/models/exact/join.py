@@ -22,8 +22,9 @@ def meet(route: Route, how: Counting, state_room: Integers, count_room: Floats) 
     left = sweep(groups, turn, split, how, state_room, count_room, np.int64(0))
     _centre(groups[:split], left, how)
     backwards, stop = groups[::-1].copy(), len(groups) - split if len(left.states) else 0
-    for g in range(stop if how.dense else 0):
-        backwards[g, X] = -backwards[g, X]  # so that the windows of both halves can be read forwards
+    if how.dense:
+        for g in range(stop):
+            backwards[g, X] = -backwards[g, X]  # so that the windows of both halves can be read forwards
     turn = min(len(groups) - back_turn, stop)
     right = sweep(backwards, turn, stop, how, state_room, count_room, np.int64(1))
     _centre(backwards[:stop], right, how)

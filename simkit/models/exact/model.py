@@ -85,8 +85,9 @@ def _check_terms(settings: Settings, terms: tuple[str, ...]) -> None:
         raise SimkitError(
             "model 'exact' conditions the intercept away, so it needs a covariate, as in y ~ x."
         )
-    for term, _ in settings.resolution if isinstance(settings.resolution, tuple) else ():
-        _column(term, terms)
+    if isinstance(settings.resolution, tuple):
+        for term, _ in settings.resolution:
+            _column(term, terms)
 
 
 EXACT_MODEL = Model(

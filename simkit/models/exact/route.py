@@ -33,8 +33,10 @@ def dense_route(groups: Integers, plan: Plan, column: int, stride: int) -> Route
     meets = groups.shape[1] - SUMS > (2 if column else 3) and plan.window_work < 100
     if column:
         groups = folded(groups, column, stride)
+    if not meets:
+        return plain_route(groups, len(groups), stride)
     split, seen, nearest = len(groups), 0, plan.n
-    for g in range(1, len(groups) if meets else 0):
+    for g in range(1, len(groups)):
         seen += groups[g - 1, TRIALS]
         closes = (
             groups[g, STRATUM] != groups[g - 1, STRATUM] or groups[g, SUMS + 1] != groups[g - 1, SUMS + 1]

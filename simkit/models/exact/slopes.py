@@ -103,5 +103,6 @@ def _fit_batch(
             out.fill(np.nan)
             test, alpha = (options.test, options.alpha) if tested[term] else (-1, 0.0)
             status[r, term] = infer(found, tie, test, options.own_share, alpha, options.z, out)
-            for k in range(5 if status[r, term] < Status.INFINITE.value else 0):
-                numbers[k, r, term] = out[k] / steps[term] if k < 4 else out[k]
+            if status[r, term] < Status.INFINITE.value:
+                for k in range(5):
+                    numbers[k, r, term] = out[k] / steps[term] if k < 4 else out[k]

@@ -183,8 +183,9 @@ def _binomials(groups: Integers, logs: bool) -> Floats:
     ways, first = np.full(size, 0.0 if logs else 1.0), 0
     for g in range(len(groups)):
         m = groups[g, TRIALS]
-        for k in range(1, 0 if groups[g, DUMMY] else m // 2 + 1):
-            ratio, before = (m - k + 1) / k, ways[first + k - 1]
-            ways[first + k] = ways[first + m - k] = before + math.log(ratio) if logs else before * ratio
+        if not groups[g, DUMMY]:
+            for k in range(1, m // 2 + 1):
+                ratio, before = (m - k + 1) / k, ways[first + k - 1]
+                ways[first + k] = ways[first + m - k] = before + math.log(ratio) if logs else before * ratio
         first += m + 1
     return ways

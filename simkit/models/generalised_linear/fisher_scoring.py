@@ -166,10 +166,11 @@ def _iterate(
 @routine
 def _deviance(data: _Rows, rows: Floats) -> float:
     """Set the means, slopes and variances from eta. Give the deviance, or NaN if a mean is not valid."""
-    for i in range(data.n if data.family == PROBIT else 0):
-        eta = rows[_ETA, i]
-        rows[_MEAN, i] = 0.5 * math.erfc(-max(-_PROBIT_EDGE, min(eta, _PROBIT_EDGE)) / math.sqrt(2))
-        rows[_SLOPE, i] = max(math.exp(-0.5 * eta * eta) / math.sqrt(2 * math.pi), _EPSILON)
+    if data.family == PROBIT:
+        for i in range(data.n):
+            eta = rows[_ETA, i]
+            rows[_MEAN, i] = 0.5 * math.erfc(-max(-_PROBIT_EDGE, min(eta, _PROBIT_EDGE)) / math.sqrt(2))
+            rows[_SLOPE, i] = max(math.exp(-0.5 * eta * eta) / math.sqrt(2 * math.pi), _EPSILON)
     deviance = invalid = spread(0.0)
     for i in range(0, data.n, WIDTH):
         weight, y = load(data.weights, i), load(data.y, i)
@@ -201,8 +202,9 @@ def _decompose(data: _Rows, rows: Floats, Q: Floats, R: Floats, kept: Flags) -> 
     """Factor the weighted columns by modified Gram-Schmidt. The last row of Q holds the response."""
     p, n = len(kept), data.n
     for a in range(p + 1):
-        for i in range(0, n if a < p else 0, WIDTH):
-            store(Q, (a, i), load(data.X, (a, i)) * load(rows, (_ROOT, i)))
+        if a < p:
+            for i in range(0, n, WIDTH):
+                store(Q, (a, i), load(data.X, (a, i)) * load(rows, (_ROOT, i)))
         whole = inner(Q, a, n, Q[a])
         for b in range(a):
             R[b, a] = part = inner(Q, b, n, Q[a])

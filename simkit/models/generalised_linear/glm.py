@@ -115,7 +115,9 @@ def settle_exact_fits(estimates: Estimates, settings: Settings, request: Request
     """Give Wald's limiting answer where there are no residuals, and mark fits that could not have any."""
     estimates.status[no_df & (estimates.status == Status.OK)] = Status.BOUNDARY
     exact = (estimates.se == 0) & (estimates.status == Status.OK)
-    for term in wanted_terms(estimates, request) if exact.any() else ():
+    if not exact.any():
+        return
+    for term in wanted_terms(estimates, request):
         which = exact[:, term]
         estimates.p_value[which, term] = estimates.estimate[which, term] == 0
         if settings.interval == "wald":

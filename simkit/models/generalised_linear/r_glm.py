@@ -61,10 +61,11 @@ def fit_r_glm(model: Model, design: Design, settings: Settings, request: Request
     withdraw(estimates, np.broadcast_to(failed[:, None], units.shape), Status.NOT_CONVERGED)
 
     add_wald(estimates, settings, request)
-    for term in wanted_terms(estimates, request) if settings.test != "wald" else ():
-        smaller = score_batch(design, basis, family, without=term, score_test=settings.test == "score")
-        estimates.p_value[:, term] = _compare(fits, smaller, settings.test)
-        estimates.p_value[estimates.status[:, term] >= Status.INFINITE, term] = np.nan
+    if settings.test != "wald":
+        for term in wanted_terms(estimates, request):
+            smaller = score_batch(design, basis, family, without=term, score_test=settings.test == "score")
+            estimates.p_value[:, term] = _compare(fits, smaller, settings.test)
+            estimates.p_value[estimates.status[:, term] >= Status.INFINITE, term] = np.nan
     return estimates
 
 

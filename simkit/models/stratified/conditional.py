@@ -100,11 +100,12 @@ def _one_of_many(sample: Sample, work: Work, start: int, end: int, sign: float) 
     for i in range(start, end):
         share = rows[_RISK, i] / mass
         rows[_RESIDUAL, i] = sign * (rest / mass if i == single else -share)
-        for a in range(sample.parameters if i != single else 0):
-            change[a] = sample.X[a, i] - sample.X[a, single]
-            mean[a] += share * change[a]
-            for b in range(a + 1):
-                low_rank[a, b] += share * change[a] * change[b]
+        if i != single:
+            for a in range(sample.parameters):
+                change[a] = sample.X[a, i] - sample.X[a, single]
+                mean[a] += share * change[a]
+                for b in range(a + 1):
+                    low_rank[a, b] += share * change[a] * change[b]
     _add_product(low_rank, sample.parameters, -1.0, mean, mean)
     return sign * rows[_ETA, single] - largest - math.log(mass)
 
@@ -222,10 +223,11 @@ def _transform(
     product = complex(1.0, 0.0)
     for lane in range(WIDTH):
         product *= complex(room[1, 0, lane], room[2, 0, lane])
-    for i in range(start, start if sample.unweighted else end):
-        if rows[_OWN, i] > 1:  # the further copies of a row
-            factor = complex(rows[_SAFETY, i] + rows[_RISK, i] * cosine, rows[_RISK, i] * sine)
-            product *= _power(factor, rows[_OWN, i] - 1)
+    if not sample.unweighted:
+        for i in range(start, end):
+            if rows[_OWN, i] > 1:  # the further copies of a row
+                factor = complex(rows[_SAFETY, i] + rows[_RISK, i] * cosine, rows[_RISK, i] * sine)
+                product *= _power(factor, rows[_OWN, i] - 1)
     return product
 
 

@@ -132,13 +132,13 @@ def _fill_cones(
                         rows[r, j, m] = sign * X[r, j, a]
                     rows[r, column, m], ends[r, m, 0], ends[r, m, 1] = -sign, a, a
                     m += 1
-                    continue
-                for b in range(start, end if y[r, a] else 0):
-                    if not y[r, b]:
-                        for j in range(p):
-                            rows[r, j, m] = X[r, j, a] - X[r, j, b]
-                        ends[r, m, 0], ends[r, m, 1] = a, b
-                        m += 1
+                elif y[r, a]:
+                    for b in range(start, end):
+                        if not y[r, b]:
+                            for j in range(p):
+                                rows[r, j, m] = X[r, j, a] - X[r, j, b]
+                            ends[r, m, 0], ends[r, m, 1] = a, b
+                            m += 1
             start, column = end, column + threshold
 
 

@@ -154,7 +154,9 @@ def _loop_axes(
 ) -> tuple[Figure, list[Axes]]:
     """Make a wide panel for each title and, beneath them, the key to the scenarios."""
     factors = view.identifying()
-    heights = [height] * len(panels) + [0.36 * len(factors)] * bool(factors)
+    heights = [height] * len(panels)
+    if factors:
+        heights.append(0.36 * len(factors))
     figure = new_figure(PAGE_WIDTH, sum(heights) + 0.27 * len(panels) + 0.2)
     places = figure.add_gridspec(len(heights), 1, height_ratios=heights)
     axes = [figure.add_subplot(places[row]) for row in range(len(heights))]

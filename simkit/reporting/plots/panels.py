@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 def split(view: Overview, by_scale: bool, factors: Sequence[str] = ()) -> list[Panel]:
     """Give a panel for each estimand, scale and combination of `factors` (or "method", or "scenario")."""
-    summary, keys = view.summary, ["estimand", *["scale"] * by_scale]
+    summary, keys = view.summary, ["estimand", "scale"] if by_scale else ["estimand"]
     numeric = [name for name in factors if view.is_numeric(name)]
     ranks = [pd.factorize(summary[name], sort=name in numeric)[0] for name in [*keys, *factors]]
     if "method" in factors:

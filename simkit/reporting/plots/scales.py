@@ -139,8 +139,8 @@ def draw_constant_ideals(ax: Axes, ideals: Floats, along: str = "y") -> bool:
     distinct = np.unique(finite(ideals))
     if distinct.size and np.ptp(distinct) > 1e-3 * np.abs(distinct).max():
         return False
-    for ideal in distinct[:1]:
-        (ax.axhline if along == "y" else ax.axvline)(ideal, **REFERENCE)
+    if distinct.size:
+        (ax.axhline if along == "y" else ax.axvline)(distinct[0], **REFERENCE)
     return True
 
 
