@@ -41,12 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for name in COMMANDS:
             app.command(name)(import_module(f"simkit.cli.{name}").command)
         app(arguments, prog_name="simkit")
-    except SimkitError as error:
+    except (SimkitError, OSError) as error:  # an OSError may be a full disk under redirected output
         print(f"error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, RunFailed) else 2)
-    except OSError as error:  # such as a full disk under redirected output
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(1 if isinstance(error, RunFailed | OSError) else 2)
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -7,25 +7,13 @@ import typer
 lazy import pandas as pd
 
 from simkit.cli import options
+lazy from simkit.estimands.rows import NUMBERS
 lazy from simkit.models.exact.model import TOO_LARGE_ADVICE
 lazy from simkit.reporting.formats import Table, render
 lazy from simkit.reporting.numerals import Numeral
 lazy from simkit.running.progress import Progress
 lazy from simkit.running.results import load
 lazy from simkit.simulation.replicates import simulate
-
-_FIT_COLUMNS = [
-    "method",
-    "estimand",
-    "truth",
-    "estimate",
-    "se",
-    "lower",
-    "upper",
-    "p_value",
-    "status",
-    "separation",
-]
 
 
 def command(
@@ -45,10 +33,11 @@ def command(
     if data_only:
         print(render(Table(list(data), _rows(data, exact=True)), "csv"), end="")
         return
-    fits = results.read_replicates([scenario.label], columns=_FIT_COLUMNS, replicates=[replicate])
+    columns = ["method", "estimand", "truth", *NUMBERS, "status", "separation"]
+    fits = results.read_replicates([scenario.label], columns=columns, replicates=[replicate])
     print(render(Table(list(data), _rows(data), f"Data of replicate {replicate}: {scenario.label}", keys=0)))
     notes = [TOO_LARGE_ADVICE] if (fits["status"] == "too_large").any() else []
-    print(render(Table(_FIT_COLUMNS, _rows(fits), "Fits", notes, keys=2)), end="")
+    print(render(Table(columns, _rows(fits), "Fits", notes, keys=2)), end="")
     # Tracebacks are not stored, so the fits that raised one are made again.
     if failed := fits.loc[fits["status"] == "error", ["method", "estimand"]].to_numpy().tolist():
         again = simulate(scenario, replicate - 1, replicate, list(map(tuple, failed)))

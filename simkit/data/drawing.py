@@ -98,13 +98,11 @@ class Drawing:
             with variable.function.loaded() as function:
                 values = self._function(variable, function)
         else:
-            values = self._expression(cast(Drawn, variable))
+            drawn = cast(Drawn, variable)
+            values = evaluate(drawn.expression.root, self.columns, partial(self._special, drawn, count()))
         if not is_label(values) and not np.isfinite(np.sum(values := numeric(values))):
             self._causes.setdefault(variable.name, lambda at: _not_finite(variable.name, at(values)))
         return values
-
-    def _expression(self, variable: Drawn) -> Any:
-        return evaluate(variable.expression.root, self.columns, partial(self._special, variable, count()))
 
     def _special(self, variable: Drawn, indices: Iterator[int], call: Call) -> Any:
         if call.function not in DISTRIBUTIONS:

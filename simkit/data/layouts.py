@@ -137,15 +137,11 @@ def may_be_text(process: Process, expression: Expression) -> bool:
             return True
         if isinstance(variable, Column) and (variable.values.dtype == object or variable.levels):
             return True
-        if isinstance(variable, Drawn) and _may_be_text_variable(process, variable):
-            return True
+        if isinstance(variable, Drawn):
+            key = ("text", process.identities[variable.name])
+            if remembered(key, partial(may_be_text, process, variable.expression)):
+                return True
     return False
-
-
-def _may_be_text_variable(process: Process, variable: Drawn) -> bool:
-    return remembered(
-        ("text", process.identities[variable.name]), lambda: may_be_text(process, variable.expression)
-    )
 
 
 def _seen_kind(process: Process, outcome: Expression) -> OutcomeKind:

@@ -7,7 +7,7 @@ often in one dimension, and the parts are then added by numerical convolution.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -105,7 +105,7 @@ def _part(process: Process, solved: Solved, terms: Regression, points: int) -> _
     axis, on_a_line = dict.fromkeys(draws, 1.0), len(draws) == 1
     if len(draws) > 1:
         pilot.turn_to({})
-        slopes, offset = _evaluated(terms, pilot.whole())
+        slopes, offset = slopes_and_offset(terms, pilot.whole())
         correlated = [name for each in process.correlations for name in each.members]
         axis = pilot.steepest_axis(slopes + offset, also=correlated)
         on_a_line = terms.offset is None and _is_linear(slopes, pilot)
@@ -117,7 +117,7 @@ def _part(process: Process, solved: Solved, terms: Regression, points: int) -> _
     elif draws and not _RARE <= (terms.prevalence or 0.5) <= 1 - _RARE:
         # With more dimensions the proposal must be narrower, or a few points would take all the weight.
         population.turn_to(axis, _PROPOSAL_SD, across=1 + 0.6 / np.sqrt(len(draws)))
-    slopes, offset = _evaluated(terms, population.whole())
+    slopes, offset = slopes_and_offset(terms, population.whole())
     flat = population.flat({"slopes": slopes, "offset": offset})
     finite = np.isfinite(flat.columns["slopes"] + flat.columns["offset"])  # all but points of no weight
     slopes, offset, weights = (
@@ -137,7 +137,7 @@ def _is_linear(slopes: Floats, pilot: Population) -> bool:
     return bool(residuals.std() < 1e-9 * slopes.std())
 
 
-def _evaluated(terms: Regression, population: Population) -> tuple[Floats, Floats | float]:
+def slopes_and_offset(terms: Regression, population: Population) -> tuple[Floats, Any]:
     offset = offset_part(terms, population.columns)
     slopes = np.atleast_2d(slopes_part(terms, population.columns))
     return slopes, 0.0 if offset is None else offset

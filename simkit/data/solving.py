@@ -11,14 +11,12 @@ lazy from scipy.optimize import brentq
 from simkit.data.drawing import Solved
 from simkit.data.population import Population
 from simkit.data.population_cache import remembered
-from simkit.data.predictor import Predictor, Weighted, pooled
+from simkit.data.predictor import Predictor, Weighted, pooled, slopes_and_offset
 from simkit.data.regression import (
     Solution,
     linear_predictor,
     listed_intercept,
-    offset_part,
     risk,
-    slopes_part,
 )
 from simkit.errors import SimkitError
 from simkit.language.expressions import Expression
@@ -78,15 +76,9 @@ def _quantile(process: Process, solved: Solved, call: Call) -> float:
 @np.errstate(all="ignore")
 def _regression(process: Process, solved: Solved, regression: Regression) -> Solution:
     population = Population(process, solved, regression.parents, _POINTS).whole()
-    offset = offset_part(regression, population.columns)
-    points = population.flat(
-        {"slopes": slopes_part(regression, population.columns), "offset": 0.0 if offset is None else offset}
-    )
-    slopes, offset, weights = (
-        points.columns["slopes"][0],
-        points.columns["offset"][0],
-        points.row_weights[0],
-    )
+    slopes, offset = slopes_and_offset(regression, population)
+    points = population.flat({"slopes": slopes, "offset": offset})
+    slopes, offset, weights = points.columns["slopes"][0], points.columns["offset"][0], points.row_weights[0]
     if not np.isfinite(slopes + offset).all():
         raise SimkitError("a term or the offset is not finite in some rows, so nothing can be solved.")
     if regression.auc and not offset.any():

@@ -8,7 +8,7 @@ from scipy.special import erfc, ndtri, stdtr, stdtrit
 
 from simkit.inference.estimates import Estimates, Request, Settings, Status
 from simkit.numerics.algebra import dot
-from simkit.numerics.arrays import Codes, Flags, Floats, Integers
+from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.numerics.basis import Basis
 from simkit.numerics.newton import Likelihood, Maxima, examine
 from simkit.numerics.profile import Limits, find_limits, hold
@@ -31,8 +31,7 @@ def report(terms: tuple[str, ...], basis: Basis, maxima: Maxima, root: Floats, r
     estimates = Estimates.empty(terms, R)
     covariance = np.full((R if request.whole_fit else 0, q, q), np.nan)
     outputs = estimates.estimate, estimates.se, estimates.status, covariance
-    given = basis.to_terms, basis.units, basis.identified, maxima.beta, maxima.converged, root
-    _report(*given, np.empty((q, K)), *outputs)
+    _report(basis, maxima, root, np.empty((q, K)), outputs)
     if request.whole_fit:
         estimates.covariance = covariance
         estimates.log_likelihood = np.where(maxima.converged, maxima.value, np.nan)
@@ -117,19 +116,9 @@ def likelihood_test(likelihood: Likelihood, basis: Basis, peak: Peak, flat: Floa
 
 
 @entry
-def _report(
-    to_terms: Floats,
-    units: Floats,
-    identified: Flags,
-    beta: Floats,
-    converged: Flags,
-    root: Floats,
-    loadings: Floats,
-    estimate: Floats,
-    se: Floats,
-    status: Codes,
-    covariance: Floats,
-) -> None:
+def _report(basis: Basis, maxima: Maxima, root: Floats, loadings: Floats, outputs: tuple) -> None:
+    to_terms, units, identified, (beta, _, converged) = basis.to_terms, basis.units, basis.identified, maxima
+    estimate, se, status, covariance = outputs
     R, q, K = to_terms.shape
     for r in range(R):
         for a in range(q):

@@ -37,7 +37,10 @@ class Replicates:
     def share(self, hit: Quantity, among: Quantity | None = None) -> Measured:
         """Give the share of hits, which must lie within `among` (None for every replicate)."""
         if not self.enumerated:
-            return statistics.share(self.count(hit), self.count(among) if among else self.n)
+            if not (n := self.count(among) if among else self.n):
+                return MISSING
+            value = self.count(hit) / n
+            return Measured(value, (value * (1 - value) / n) ** 0.5)
         value = self.probability(hit) / self.probability(among or (lambda _: slice(None)))
         return Measured(value, 0 * value)
 

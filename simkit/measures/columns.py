@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from simkit.errors import SimkitError, unknown
-from simkit.estimands.rows import Rows
+from simkit.estimands.rows import NUMBERS, Rows
 from simkit.inference.estimates import SEPARATION_NAMES, STATUS_NAMES
 from simkit.language.expressions import Expression
 from simkit.measures.parts import Part
@@ -23,12 +24,7 @@ _COMPARISONS = (
 
 COLUMNS: frozendict[str, Callable[[Part], Any]] = frozendict(
     {
-        "replicate": lambda rows: rows.replicate,
-        "estimate": lambda rows: rows.estimate,
-        "se": lambda rows: rows.se,
-        "lower": lambda rows: rows.lower,
-        "upper": lambda rows: rows.upper,
-        "p_value": lambda rows: rows.p_value,
+        **{name: attrgetter(name) for name in ("replicate", *NUMBERS)},
         "status": lambda rows: _STATUS_LABELS[rows.status],
         "separation": lambda rows: _SEPARATION_LABELS[rows.separation],
         "separated": lambda rows: _SEPARATED[rows.separation],

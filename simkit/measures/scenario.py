@@ -11,7 +11,8 @@ from simkit.measures.cell import Cell
 from simkit.measures.custom import own_measures
 from simkit.measures.naming import free_name
 from simkit.measures.probabilities import probabilities
-from simkit.measures.scoring import Pair, Scored, Scoring
+from simkit.measures.scoring import Scored, Scoring
+from simkit.simulation.plan import Pair
 from simkit.study.resolved import Scenario, Study
 
 

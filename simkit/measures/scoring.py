@@ -12,8 +12,7 @@ from simkit.language.expressions import Expression
 from simkit.measures.columns import evaluate
 from simkit.measures.parts import Patched, flags_of
 from simkit.numerics.arrays import Flags
-
-Pair = tuple[str, str]  # the labels of a method and an estimand
+from simkit.simulation.plan import Pair
 
 
 class Scored(NamedTuple):

@@ -67,13 +67,6 @@ class Moments:
         return Measured(value, ZERO if self.exact else error_variance**0.5)
 
 
-def share(hits: int, n: int) -> Measured:
-    if n == 0:
-        return MISSING
-    value = hits / n
-    return Measured(value, (value * (1 - value) / n) ** 0.5)
-
-
 def median(parts: Callable[[], Iterable[Floats]]) -> Measured:
     """Give the median of the values that are not missing, infinite ones included.
 

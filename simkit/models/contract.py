@@ -5,12 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from simkit.design.matrices import Design, Outcome
+from simkit.errors import SimkitError
 from simkit.inference.estimates import Estimates, Request, Settings
-
-
-def design_terms(terms: tuple[str, ...], categories: int) -> tuple[str, ...]:
-    """Report one coefficient for each column."""
-    return terms
 
 
 @dataclass(frozen=True)
@@ -31,5 +27,11 @@ class Model:
     takes_offset: bool = True
     predicts: bool = True  # its coefficients give each row a mean, through the link
     large_sample: str | None = None  # the plain model with the same limit as n grows, if not itself
-    reported_terms: Callable[[tuple[str, ...], int], tuple[str, ...]] = design_terms
+    reported_terms: Callable[[tuple[str, ...], int], tuple[str, ...]] = lambda terms, categories: terms
     check_terms: Callable[[Settings, tuple[str, ...]], None] | None = None  # raises if they do not suit it
+
+
+def require_slope(settings: Settings, terms: tuple[str, ...], example: str = "y ~ x + strata(set)") -> None:
+    if terms in ((), ("Intercept",)):
+        cause = f"model {settings.model!r} conditions the intercept away"
+        raise SimkitError(f"{cause}, so it needs a covariate, as in {example}.")

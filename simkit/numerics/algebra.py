@@ -254,3 +254,15 @@ def project_out(Q: Floats, count: int, k: int, x: Floats, parts: Floats) -> floa
             for j in range(k):
                 x[j] -= part * Q[a, j]
     return math.sqrt(dot(x, x, k))
+
+
+@routine
+def times_covariance(root: Floats, k: int, x: Floats, whitened: Floats, out: Floats) -> float:
+    """Set `out` to Vx and give x'Vx, where V is root'root."""
+    for a in range(k):
+        whitened[a] = dot(root[a], x, a + 1)
+    for j in range(k):
+        out[j] = 0.0
+        for a in range(j, k):
+            out[j] += root[a, j] * whitened[a]
+    return dot(whitened, whitened, k)

@@ -21,6 +21,7 @@ from simkit.source_hash import source_hash
 
 # These let sums vectorise. Full fast-math would also assume that NaN and infinity never occur.
 VECTOR_MATH = {"reassoc", "contract", "nsz", "arcp"}
+BEFORE_COMPILING: list[Callable[[], None]] = []  # called whenever the cache lacks a kernel
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -47,13 +48,13 @@ class KernelCache(NullCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
-        try:
+        with suppress(OSError):
             content = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
-            return None
-        if hashlib.sha256(content[32:]).digest() != content[:32]:
-            return None  # it is damaged, and compiling will replace it
-        return CompileResult._rebuild(context, *pickle.loads(content[32:]))
+            if hashlib.sha256(content[32:]).digest() == content[:32]:  # compiling replaces a damaged file
+                return CompileResult._rebuild(context, *pickle.loads(content[32:]))
+        for listener in BEFORE_COMPILING:
+            listener()
+        return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses that hold in this process alone

@@ -12,12 +12,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import typeof, types
+from numba import types
 from numba.extending import register_jitable
 
 from simkit.numerics.algebra import backward, cholesky, copy, dot, forward, invert_factor, update_factor
 from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.numerics.basis import Basis
+from simkit.numerics.pipeline import function_pointer
 from simkit.numerics.vectors import WIDTH, aligned, entry, inline, padded, routine
 
 # What a likelihood is asked for. Most give the same answer in the first three modes.
@@ -70,16 +71,12 @@ class Penalty(NamedTuple):
     weight: float
 
 
-def _scratch(basis: Basis) -> tuple[int, int]:
-    return 3, 1
-
-
 @dataclass(frozen=True)
 class Likelihood:
     """A function to maximise."""
 
     evaluate: Any  # a `vectors.entry` or any other numba kernel
-    scratch: Callable[[Basis], tuple[int, int]] = _scratch  # the lengths of `Work.rows` and `Work.spare`
+    scratch: Callable[[Basis], tuple[int, int]] = lambda basis: (3, 1)  # lengths of `rows` and `spare`
     bounded: bool = False  # it is -inf outside a polyhedron, and answers CONFINE
     tolerance: float = 1e-11  # on the last step's squared length in standard errors
 
@@ -90,10 +87,7 @@ class Likelihood:
         scalars = [types.int64] * 3 + [types.float64, types.boolean]
         sample = types.NamedTuple([matrix, *[vector] * 4, *scalars], Sample)
         work = types.NamedTuple([vector, *[matrix] * 4, stack], Work)
-        signature = types.float64(sample, vector, work, types.int64)
-        pointer: Any = types.CompileResultWAP(self.evaluate.get_compile_result(signature))
-        pointer._numba_type_ = typeof(pointer)  # or numba would work it out again at every call
-        return pointer
+        return function_pointer(self.evaluate, types.float64(sample, vector, work, types.int64))
 
     def work(self, basis: Basis) -> Work:
         """Allocate what one fit at a time needs."""
@@ -143,7 +137,7 @@ def maximise(
     maxima = Maxima(start.copy(), np.empty(len(which)), np.empty(len(which), dtype=np.bool_))
     work, vectors = likelihood.work(basis), np.zeros((4, start.shape[1]))
     options = likelihood.bounded, likelihood.tolerance, iterations
-    _maximise(likelihood.pointer, basis, which, work, vectors, *options, *maxima)
+    _maximise(likelihood.pointer, basis, which, work, vectors, *options, maxima)
     return maxima
 
 
@@ -151,7 +145,7 @@ def examine(likelihood: Likelihood, basis: Basis, which: Integers, beta: Floats)
     """Evaluate the reported information, and what follows from it, at each `beta` (J, K)."""
     J, K = beta.shape
     curvature = Curvature(np.empty(J), np.zeros((J, K, K)), np.zeros((J, K)), np.empty(J), np.empty(J))
-    _examine(likelihood.pointer, basis, which, beta, likelihood.work(basis), *curvature)
+    _examine(likelihood.pointer, basis, which, beta, likelihood.work(basis), curvature)
     return curvature
 
 
@@ -193,7 +187,7 @@ def climb(
     # On orthonormal columns, a step's length is the typical change in the linear predictor.
     radius, length, distance = _FIRST_RADIUS, 1.0, 0.0
     negligible = 1e-10 * min(1.0, sample.size) + 1e-14 * sample.size
-    forget_correction(work.correction, k)
+    clear_triangle(work.correction, k)  # so that no job depends on the one before
     for _ in range(iterations):
         value = evaluate(sample, beta, work, mode)
         gap = dot(direction, beta, k) - centre
@@ -257,11 +251,11 @@ def _propose(
 
 
 @routine
-def forget_correction(correction: Floats, k: int) -> None:
-    """Start afresh, so that no job depends on the one before."""
+def clear_triangle(A: Floats, k: int) -> None:
+    """Set the lower triangle to 0."""
     for a in range(k):
         for b in range(a + 1):
-            correction[a, b] = 0.0
+            A[a, b] = 0.0
 
 
 @inline
@@ -309,11 +303,9 @@ def _maximise(
     bounded: bool,
     tolerance: float,
     iterations: int,
-    beta: Floats,
-    value: Floats,
-    converged: Flags,
+    maxima: Maxima,
 ) -> None:
-    none = Penalty(vectors[3], 0.0, 0.0)
+    (beta, value, converged), none = maxima, Penalty(vectors[3], 0.0, 0.0)
     for job in range(len(which)):
         sample = sample_of(basis, which[job])
         value[job], converged[job] = climb(
@@ -323,17 +315,9 @@ def _maximise(
 
 @entry
 def _examine(
-    evaluate: Evaluate,
-    basis: Basis,
-    which: Integers,
-    beta: Floats,
-    work: Work,
-    value: Floats,
-    root: Floats,
-    step: Floats,
-    decrement: Floats,
-    conditioning: Floats,
+    evaluate: Evaluate, basis: Basis, which: Integers, beta: Floats, work: Work, curvature: Curvature
 ) -> None:
+    value, root, step, decrement, conditioning = curvature
     for job in range(len(which)):
         sample = sample_of(basis, which[job])
         k, move = sample.parameters, step[job]

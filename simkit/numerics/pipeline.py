@@ -43,11 +43,16 @@ class Routine:
         bare: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
         fixed: dict[str, Any] = {"fastmath": False, "forceinline": False}  # not the first caller's
         self._dispatcher = numba.njit(function, **bare, **(fixed | options))
-        self.__doc__ = function.__doc__
 
     @property
     def _numba_type_(self) -> Any:
         return numba.typeof(self._dispatcher)
 
 
-LEAN: frozendict[str, Any] = frozendict({"_nrt": False, "pipeline_class": _Compiler})
+def function_pointer(kernel: Any, signature: Any) -> Any:
+    """Compile a kernel, and give it a type that all of this signature share, so callers can be cached."""
+    return numba.types.CompileResultWAP(kernel.get_compile_result(signature))
+
+
+UNCOUNTED: frozendict[str, Any] = frozendict(_nrt=False)
+LEAN: frozendict[str, Any] = UNCOUNTED | frozendict(pipeline_class=_Compiler)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import int64
 
 from simkit.numerics.algebra import backward, copy, dot, forward
-from simkit.numerics.arrays import Flags, Floats, Integers
+from simkit.numerics.arrays import Floats, Integers
 from simkit.numerics.basis import Basis
 from simkit.numerics.newton import (
     EXACT,
@@ -19,9 +19,9 @@ from simkit.numerics.newton import (
     Penalty,
     Sample,
     Work,
+    clear_triangle,
     climb,
     factorise,
-    forget_correction,
     sample_of,
 )
 from simkit.numerics.vectors import entry, routine
@@ -72,7 +72,7 @@ def hold(
     maxima = Maxima(start.copy(), np.empty(len(which)), np.empty(len(which), dtype=np.bool_))
     work, vectors = likelihood.work(basis), np.empty((4, start.shape[1]))
     given = np.ascontiguousarray(direction), at, precise
-    _hold(likelihood.pointer, basis, which, work, vectors, likelihood.bounded, *given, *maxima)
+    _hold(likelihood.pointer, basis, which, work, vectors, likelihood.bounded, *given, maxima)
     return maxima
 
 
@@ -87,10 +87,9 @@ def _hold(
     directions: Floats,
     at: Floats,
     precise: bool,
-    betas: Floats,
-    values: Floats,
-    converged: Flags,
+    maxima: Maxima,
 ) -> None:
+    betas, values, converged = maxima
     for job in range(len(which)):
         sample, beta, direction = sample_of(basis, which[job]), betas[job], directions[job]
         k, centre = sample.parameters, at[job]
@@ -158,7 +157,7 @@ def _solve_directly(
     """Step to each quadratic approximation's limit (Venzon and Moolgavkar, 1988), while that goes well."""
     k, step, along = sample.parameters, vectors[0], vectors[1]
     mode, previous = ROUGH, math.inf
-    forget_correction(work.correction, k)
+    clear_triangle(work.correction, k)
     for _ in range(20):
         value = evaluate(sample, beta, work, mode)
         conditioning = factorise(work.information, work.correction, direction, 0.0, 0.0, k, work.factor, step)

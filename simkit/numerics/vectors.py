@@ -19,7 +19,7 @@ from numba.extending import models, register_model
 
 from simkit.numerics.arrays import Floats
 from simkit.numerics.compilation import kernel
-from simkit.numerics.pipeline import LEAN, Routine
+from simkit.numerics.pipeline import LEAN, UNCOUNTED, Routine
 
 WIDTH = 8
 
@@ -28,7 +28,7 @@ WIDTH = 8
 entry = kernel(**LEAN)
 routine: Callable[[Callable[..., Any]], Any] = partial(Routine, **LEAN)
 inline: Callable[[Callable[..., Any]], Any] = partial(Routine, **LEAN, forceinline=True)
-looping: Callable[[Callable[..., Any]], Any] = partial(Routine, _nrt=False)
+looping: Callable[[Callable[..., Any]], Any] = partial(Routine, **UNCOUNTED)
 
 Lanes = Any
 intrinsic: Any = extending.intrinsic  # untyped, because callers do not pass an intrinsic's first argument

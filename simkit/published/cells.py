@@ -25,7 +25,6 @@ _MOST_ERRORS = 5
 class PublishedCell:
     """One printed number."""
 
-    row: int  # in the file, as a spreadsheet counts
     need: Need
     pair: Pair
     measure: str
@@ -54,7 +53,7 @@ def read_cells(study: Study, needs: Sequence[Need]) -> tuple[pd.DataFrame, list[
         given = {name: value for name, value in entries.items() if not pd.isna(value)}
         try:
             chosen = {name: given[name] for name in (*study.factors, "scenario") if name in given}
-            cells.append(_cell(row, given, by_label[finder.find(chosen)], study))
+            cells.append(_cell(given, by_label[finder.find(chosen)], study))
         except SimkitError as error:
             errors.append(f"{source}, row {row}: {error}")
     if errors:
@@ -79,7 +78,7 @@ def _check_columns(columns: Sequence[str], factors: Sequence[str], source: str) 
             raise SimkitError(f"{source} has no column {name!r}. It needs: {', '.join(_REQUIRED)}.")
 
 
-def _cell(row: int, given: Mapping[str, Any], need: Need, study: Study) -> PublishedCell:
+def _cell(given: Mapping[str, Any], need: Need, study: Study) -> PublishedCell:
     for name in _REQUIRED:
         if name not in given:
             raise SimkitError(f"its {name} is empty. Fill it in, or delete the row.")
@@ -102,7 +101,7 @@ def _cell(row: int, given: Mapping[str, Any], need: Need, study: Study) -> Publi
             f"the study's own, such as `percent: 100 * {measure}`."
         )
     pair = _pair(given, need, study)
-    return PublishedCell(row, need, pair, measure, value, int(decimals), _count(given["replicates"]), known)
+    return PublishedCell(need, pair, measure, value, int(decimals), _count(given["replicates"]), known)
 
 
 def _pair(given: Mapping[str, Any], need: Need, study: Study) -> Pair:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from os import PathLike
@@ -18,7 +19,7 @@ from simkit.published.cells import PublishedCell, read_cells
 from simkit.published.kinds import kind_of
 from simkit.published.rule import Ours, z_limit, z_score
 from simkit.running.results import Results
-from simkit.running.runner import Run, StudyLike, open_run, resolve
+from simkit.running.runner import Run, StudyLike, resolve
 from simkit.running.wanted_fits import Need, Pair
 from simkit.running.writing_results import locate, summarize_located
 from simkit.store.fits import FitReader
@@ -53,7 +54,8 @@ def reproduce(
     The study is reproduced if every row of that table `agrees` or is `known`.
     """
     study = resolve(study, overrides, replicates)
-    with open_run(study, out, jobs, scheduler, progress=progress, report=report) as run:
+    with ExitStack() as stack:
+        run = Run(stack, study, out, jobs, scheduler, None, progress, report)
         table, cells = read_cells(study, run.needs)
         results = run.complete()
         limit = z_limit(sum(not cell.known for cell in cells))

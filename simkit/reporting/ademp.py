@@ -17,7 +17,6 @@ _SOURCES = frozendict(
         "limit": "the method's own large-sample limit",
         "population": "the population's value",
         "population_averaged": "the population-averaged coefficient",
-        "none": "none",
     }
 )
 
@@ -93,16 +92,14 @@ def _performance(view: Overview) -> Table:
 
 def _text(value: Any) -> str:
     """Write part of the study on one line, much as it stands in the file."""
+
+    def inner(part: Any) -> str:
+        return f"{{{_text(part)}}}" if isinstance(part, Mapping) else _text(part)
+
     if isinstance(value, Mapping):
-        parts = (
-            f"{k}: {{{_text(v)}}}" if isinstance(v, Mapping) else f"{k}: {_text(v)}" for k, v in value.items()
-        )
-        return ", ".join(parts)
+        return ", ".join(f"{key}: {inner(part)}" for key, part in value.items())
     if isinstance(value, list | tuple):
-        shown = [
-            f"{{{_text(item)}}}" if isinstance(item, Mapping) else _text(item)
-            for item in value[:_MOST_LEVELS]
-        ]
+        shown = map(inner, value[:_MOST_LEVELS])
         return f"[{', '.join(shown)}{', …' if len(value) > _MOST_LEVELS else ''}]"
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 

@@ -1,5 +1,6 @@
 """Point out what would mislead a reader of the results."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import pandas as pd
@@ -28,12 +29,12 @@ class Caution(NamedTuple):
     text: str
 
 
-def cautions(view: Overview) -> list[Caution]:
+def cautions(view: Overview, but: Collection[object] = ()) -> list[Caution]:
     checks = [
         *(few_replicates, different_replicates, different_scales, different_truths, left_out, other_limits),
         *(missing_truths, heavy_tails, too_large, errors, dropped, fell_back, listwise, redrawn, outdated),
     ]
-    return [caution for check in checks if (caution := check(view))]
+    return [caution for check in checks if check not in but and (caution := check(view))]
 
 
 def rests_on_few(view: Overview, measure: str) -> pd.Series:
@@ -45,7 +46,8 @@ def rests_on_few(view: Overview, measure: str) -> pd.Series:
 def few_replicates(view: Overview) -> Caution | None:
     summary = view.summary
     if not view.enumerated and (most := int(summary["replicates"].max())) < FEW:
-        text = f"The study has only {counted(most, 'replicate')}, so every measure is rough, and so is its error."
+        count = counted(most, "replicate")
+        text = f"The study has only {count}, so every measure is rough, and so is its error."
         return Caution("Few replicates", text)
     names = ["mean", "model_se", "coverage", "conditional_rejection_rate", *view.own_measures]
     counts = pd.concat([view.count_behind(name).where(rests_on_few(view, name)) for name in names], axis=1)
@@ -169,8 +171,6 @@ def heavy_tails(view: Overview) -> Caution | None:
 
 
 def too_large(view: Overview) -> Caution | None:
-    if not view.summary["n_too_large"].any():
-        return None
 
     text = f"failed with the status {TOO_LARGE_ADVICE}"
     return _counted(view, "n_too_large", "Too large for exact regression", text)
@@ -183,7 +183,8 @@ def errors(view: Overview) -> Caution | None:
 
 def dropped(view: Overview) -> Caution | None:
     """Speak of the methods that had no dropped fit replaced. `fell_back` speaks of the others."""
-    unreplaced = view.among(~view.summary["method"].isin(_with_fallback(view)))
+    replaced = view.summary.loc[view.summary["n_fallback"] > 0, "method"]
+    unreplaced = view.among(~view.summary["method"].isin(replaced))
     sentences = [
         f"{_amount(part, 'n_dropped')} met `drop_if`, and count as failures."
         for part in _each_method(unreplaced, "n_dropped")
@@ -251,10 +252,6 @@ def _amount(view: Overview, count: str) -> str:
     counts = summary.groupby(["scenario", "method"])[count]
     bound = "At least " if (counts.size() > 1).any() else ""
     return f"{bound}{counts.max().sum():,} of the fits of {methods_of(summary)}"
-
-
-def _with_fallback(view: Overview) -> pd.Series:
-    return view.summary.loc[view.summary["n_fallback"] > 0, "method"]
 
 
 def _each_method(view: Overview, count: str) -> list[Overview]:

@@ -208,9 +208,8 @@ class Overview:
         return "the probability" if self.enumerated else "the replicates"
 
 
-_OF_EVERY_REPLICATE = {
-    MEASURES[f"{name}_rate"].function for name in ("failure", "nonconvergence", "separation", "boundary")
-}
+FAILURES = ("failure_rate", "separation_rate", "nonconvergence_rate", "boundary_rate")
+_OF_EVERY_REPLICATE = {MEASURES[name].function for name in FAILURES}
 
 
 def spread_out(items: list[Any], most: int) -> list[Any]:

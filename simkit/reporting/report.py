@@ -21,7 +21,7 @@ from simkit.reporting.cautions import cautions
 from simkit.reporting.figures import draw
 from simkit.reporting.formats import Table, render
 from simkit.reporting.gallery import Choice, choose_figures
-from simkit.reporting.overview import Overview
+from simkit.reporting.overview import FAILURES, Overview
 from simkit.reporting.plots.agreement import verdicts
 from simkit.reporting.style import FILE_TYPES, figure_bytes, fix_layout
 from simkit.reporting.summary_tables import measure_table
@@ -31,7 +31,6 @@ from simkit.store.stored import Stored
 
 _MOST_CELLS = 5_500  # in each measure's table, which keeps any report to a few megabytes
 _MOST_OPEN_ROWS = 30
-_FAILURES = ("failure_rate", "separation_rate", "nonconvergence_rate", "boundary_rate")
 
 Mapper = Callable[..., Iterable[Any]]
 
@@ -96,8 +95,8 @@ def _drawn(file_types: tuple[str, ...], choice: Choice) -> tuple[float, dict[str
 
 def _page(view: Overview, pictures: dict[str, list[Picture]]) -> str:
     most_rows = max(20, _MOST_CELLS // (len(view.methods) + len(view.varying) // 2 + 1))
-    happened = [name for name in _FAILURES if (view.summary[name] > 0).any()]
-    others = [name for name in [*MEASURES, *view.own_measures] if name not in _FAILURES and view.has(name)]
+    happened = [name for name in FAILURES if (view.summary[name] > 0).any()]
+    others = [name for name in [*MEASURES, *view.own_measures] if name not in FAILURES and view.has(name)]
     others.sort(key=lambda name: name not in pictures)
 
     def section(name: str) -> Section:
@@ -116,7 +115,7 @@ def _page(view: Overview, pictures: dict[str, list[Picture]]) -> str:
         cautions=cautions(view),
         design=ademp.design_tables(view, most_rows),
         failures=[_statuses(view, pictures["status"]), *map(section, happened)],
-        never=[MEASURES[name].title.lower() for name in _FAILURES if name not in happened and view.has(name)],
+        never=[MEASURES[name].title.lower() for name in FAILURES if name not in happened and view.has(name)],
         measures=[section(name) for name in others],
         published=_published(view, pictures["published"]),
         study=ademp.study_text(view),

@@ -45,11 +45,6 @@ def summary_table(
     return "\n".join(render(table, format) for table in tables)
 
 
-def summary_html(stored: Stored) -> str:
-    """Give the default table for a notebook."""
-    return summary_table(stored, "html", abridge=True)
-
-
 def measure_table(view: Overview, measure: str, most_rows: int) -> Table:
     """Set one measure out with a column for each method."""
     table = _by_method(view, _cells(view, measure), most_rows)
@@ -115,13 +110,11 @@ def _asked(view: Overview, measures: Names) -> list[str] | None:
 
 def _long_table(view: Overview, kind: str, asked: Sequence[str] | None, abridge: bool, format: str) -> Table:
     names, notes = asked or default_measures(view, kind), []
+    shown = scenarios = list(view.scenarios.index)
     if abridge and len(view.summary) > MOST_ROWS:
-        scenarios = list(view.scenarios.index)
         shown = spread_out(scenarios, max(2, len(scenarios) * MOST_ROWS // 3 // len(view.summary)))
         if len(shown) < len(scenarios):
             notes.append(f"Showing {len(shown)} of {len(scenarios):,} scenarios; `simkit summary` shows all.")
-    else:
-        shown = list(view.scenarios.index)
     part = view.among(view.summary["scenario"].isin(shown))
     keys = _factor_columns(part, view)
     if len(view.estimands) > 1:
@@ -169,13 +162,8 @@ def _caption(view: Overview) -> str:
 
 def _notes(view: Overview) -> list[str]:
     """Give the cautions that a table's own columns do not make plain."""
-    checks = [
-        *(cautions.different_scales, cautions.different_truths, cautions.left_out, cautions.other_limits),
-        *(cautions.missing_truths, cautions.heavy_tails, cautions.too_large),
-        *(cautions.errors, cautions.dropped, cautions.fell_back, cautions.listwise, cautions.redrawn),
-        cautions.outdated,
-    ]
-    notes = [caution.text for check in checks if (caution := check(view))]
+    plain = cautions.few_replicates, cautions.different_replicates
+    notes = [caution.text for caution in cautions.cautions(view, but=plain)]
     if (view.summary["failure_rate"] > 0).any():
         notes.insert(0, "A failure is a fit with no finite estimate. Means and bias leave failures out.")
     return notes

@@ -47,9 +47,6 @@ class Cluster(Workers):
                 self._client.wait_for_workers(1)
             return max(1, sum(self._client.nthreads().values()))
 
-    def are_worth(self, seconds: float) -> bool:
-        return True
-
     def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         with self._failing_plainly():
             submit = partial(self._client.submit, on_one_thread, function, pure=False)

@@ -5,13 +5,14 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from time import monotonic
 from typing import Any
 
-from numba.core import event
 lazy from rich import progress
 lazy from rich.console import Console
 
+from simkit.numerics.compilation import BEFORE_COMPILING
 from simkit.reporting.formats import printable
 from simkit.reporting.numerals import duration
 
@@ -70,8 +71,12 @@ class Progress:
 
     @contextmanager
     def announcing_compilation(self) -> Iterator[None]:
-        with event.install_listener("numba:compile", _CompilationNotice(self)):
+        text = "Compiling the models that this study uses. This happens once, not on later runs."
+        BEFORE_COMPILING.append(say_once := cache(partial(self.say, text)))
+        try:
             yield
+        finally:
+            BEFORE_COMPILING.remove(say_once)
 
     @contextmanager
     def counting(self, totals: Mapping[str, int]) -> Iterator[None]:
@@ -111,19 +116,3 @@ class Progress:
             left = f", about {duration(self._seconds[stage] * (total / done - 1))} left"
             is_settled = done >= total / 100 or self._seconds[stage] > 60  # past the workers' start
             self.say(f"{stage}: {100 * done // total}% done{left if is_settled else ''}.")
-
-
-class _CompilationNotice(event.Listener):
-    def __init__(self, progress: Progress) -> None:
-        self.progress: Progress | None = progress
-
-    def on_start(self, event: Any) -> None:
-        # numba also compiles small helpers of its own, which no cache keeps.
-        if self.progress and event.data["dispatcher"].py_func.__module__.startswith("simkit."):
-            self.progress.say(
-                "Compiling the models that this study uses. This happens once, not on later runs."
-            )
-            self.progress = None
-
-    def on_end(self, event: Any) -> None:
-        """Compiling ends without comment."""

@@ -14,7 +14,7 @@ from simkit.running.scenario_lookup import ScenarioFinder
 from simkit.store.stored import Stored
 lazy from simkit.reporting.figures import plot
 lazy from simkit.reporting.report import write_report
-lazy from simkit.reporting.summary_tables import summary_html, summary_table
+lazy from simkit.reporting.summary_tables import summary_table
 lazy from simkit.running.redrawing import check_redrawn
 lazy from simkit.running.workers import one_blas_thread
 lazy from simkit.simulation import plan, replicates
@@ -33,15 +33,8 @@ class Results(Stored):
     `reused` and `computed` count the fits of the run that returned it, and are None after `load`.
     """
 
-    def __init__(
-        self,
-        folder: str | PathLike[str],
-        detach: bool = False,
-        reused: int | None = None,
-        computed: int | None = None,
-    ) -> None:
-        super().__init__(folder, detach)
-        self.reused, self.computed = reused, computed
+    reused: int | None = None
+    computed: int | None = None
 
     def dataset(self, replicate: int, **factors: Any) -> pd.DataFrame:
         """Draw again the data of one replicate, counted from 1, in the scenario with these factor values."""
@@ -78,7 +71,7 @@ class Results(Stored):
         return summary_table(self)
 
     def _repr_html_(self) -> str:
-        return summary_html(self)
+        return summary_table(self, "html", abridge=True)
 
     @cached_property
     def _study(self) -> Study:

@@ -2,8 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -50,9 +50,9 @@ def run(
     progress: show progress on standard error.
     """
     share = None if shard is None else _read_shard(shard)
-    with open_run(
-        resolve(study, overrides, replicates), out, jobs, scheduler, share, progress, report
-    ) as current:
+    study = resolve(study, overrides, replicates)
+    with ExitStack() as stack:
+        current = Run(stack, study, out, jobs, scheduler, share, progress, report)
         if share is not None:
             current.fill(share_of(current.needs, *share))
             current.progress.say(
@@ -61,7 +61,8 @@ def run(
             return None
         results = current.complete()
         if report and not publishing.has_whole_report(current.folder):
-            current.write_report(results)
+            # A run that was long enough to need workers shares its figures out too.
+            write_report(results, mapper=current.local.map_inherited if current.local.started else map)
         return results
 
 
@@ -73,43 +74,28 @@ def resolve(study: StudyLike, overrides: Mapping[str, Any] | None, replicates: A
     return study
 
 
-@contextmanager
-def open_run(
-    study: Study,
-    out: str | PathLike[str] | None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    shard: tuple[int, int] | None = None,
-    progress: bool = True,
-    report: bool = False,
-) -> Iterator[Run]:
-    """Check a study and its folder, and hold the workers and the folder's lock while the run lasts."""
-    if out is None and (shard is not None or report):
-        raise SimkitError(f"{'a report' if report else 'a shard'} needs a results folder: give `out`.")
-    with ExitStack() as stack:
-        messages = Progress(progress)
-        stack.enter_context(messages.hearing_interrupts())
-        stack.enter_context(messages.announcing_compilation())
-        stack.enter_context(one_blas_thread())
-        yield Run(study, out, jobs, scheduler, shard, messages, stack)
-
-
 class Run:
-    """One study on its way into one folder."""
+    """One study on its way into one folder. The `stack` holds its workers and the folder's lock."""
 
     def __init__(
         self,
+        stack: ExitStack,
         study: Study,
         out: str | PathLike[str] | None,
         jobs: int | None,
         scheduler: str | None,
         shard: tuple[int, int] | None,
-        progress: Progress,
-        stack: ExitStack,
+        progress: bool,
+        report: bool,
     ) -> None:
-        self.study, self.progress, self._stack = study, progress, stack
+        if out is None and (shard is not None or report):
+            raise SimkitError(f"{'a report' if report else 'a shard'} needs a results folder: give `out`.")
+        self.study, self.progress, self._stack = study, Progress(progress), stack
+        stack.enter_context(self.progress.hearing_interrupts())
+        stack.enter_context(self.progress.announcing_compilation())
+        stack.enter_context(one_blas_thread())
         runs_own_code = any(name.endswith(".py") for name in study.source.files)
-        self._local = self._workers = Workers(jobs, may_fork=not runs_own_code)
+        self.local = self._workers = Workers(jobs, may_fork=not runs_own_code)
         self._role = "run" if shard is None else "shard-{}-of-{}".format(*shard)
         self._scratch: Path | None = None
         self._in_memory = out is None
@@ -138,10 +124,12 @@ class Run:
             set_aside(self.folder, [path for path in damaged if path.exists()], "may hold someone's changes")
         standing = (read_manifest(self.folder) or {}).get("digest")
         if computed or damaged or standing != digest(self.study, self.needs):
-            finish(self.study, self.needs, self.store, self._claim(), self._local, self.progress)
+            finish(self.study, self.needs, self.store, self._claim(), self.local, self.progress)
         with writing_to(self.folder):
             forget_finished(self.folder, self._keys)
-        return Results(self.folder, detach=self._in_memory, reused=reused, computed=computed)
+        results = Results(self.folder, detach=self._in_memory)
+        results.reused, results.computed = reused, computed
+        return results
 
     def fill(self, needs: Sequence[Need], purpose: str | None = None) -> tuple[int, int]:
         """Store these fits and truths, and give the numbers of fits reused and computed."""
@@ -176,10 +164,6 @@ class Run:
             computing_fits.fill(lacking, self.store, scratch, self._workers, self.progress)
         return reused, missing
 
-    def write_report(self, results: Results) -> None:
-        """Write the report, and share its figures out if the run was long enough to need workers."""
-        write_report(results, mapper=self._local.map_inherited if self._local.started else map)
-
     def add_comparison(self, content: bytes) -> None:
         with writing_to(self.folder):
             publishing.publish_comparison(self.folder, self._claim(), content)
@@ -187,7 +171,7 @@ class Run:
     def _claim(self) -> Path:
         if self._scratch is None:
             self._scratch = self._stack.enter_context(claim(self.folder, self._role))
-            self._stack.callback(self._local.close)  # before the folder is let go
+            self._stack.callback(self.local.close)  # before the folder is let go
         return self._scratch
 
 

@@ -20,7 +20,7 @@ from simkit.source_hash import source_hash
 from simkit.store.fits import FILE_ROWS, FitReader, FitStore, Span
 from simkit.store.folder import SUMMARY, writing_to
 from simkit.store.parquet_files import FIT_COLUMNS, Stretch, write_part, write_summary
-from simkit.store.publishing import Draft
+from simkit.store.publishing import PART_NAME, Draft
 from simkit.study.resolved import Scenario, Study
 from simkit.version import VERSION
 
@@ -168,7 +168,7 @@ def _parts(study: Study, needs: Sequence[Need], store: FitStore, draft: Draft) -
                 parts[-1].append(Stretch(heading, store.locate(key, start, stop)))
                 start, room = stop, room - (stop - start)
     for number, stretches in enumerate(parts):
-        yield _Part(store.folder, draft.path, draft.part_name(number), stretches)
+        yield _Part(store.folder, draft.path, PART_NAME.format(number), stretches)
 
 
 def _heading(study: Study, scenario: Scenario, pair: Pair, truth: Truth) -> dict[str, Any]:

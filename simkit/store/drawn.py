@@ -27,7 +27,8 @@ def publish_report(stored: Stored, target: Path, page: bytes, figures: Mapping[s
         folder.mkdir(parents=True, exist_ok=True)
         is_at_home = stored.folder is not None and folder.resolve() == stored.folder.resolve()
         if not is_at_home or (target.name != REPORT and not figures):
-            _write(folder, files)
+            for name, content in files.items():
+                write_whole(folder / name, content, folder)
             return
         with gate(folder):
             if not stored.is_current():
@@ -40,8 +41,9 @@ def publish_report(stored: Stored, target: Path, page: bytes, figures: Mapping[s
             ours = drawn_files(folder)
             in_the_way = [folder / name for name in files if name not in ours and (folder / name).exists()]
             set_aside(folder, in_the_way, "is not as simkit wrote it")
-            _write(folder, files)
-            ours |= {name: checksum(content) for name, content in files.items()}
+            for name, content in files.items():
+                write_whole(folder / name, content, folder)
+                ours[name] = checksum(content)
             write_whole(folder / DRAWN, json.dumps(ours).encode(), folder)
 
 
@@ -73,8 +75,3 @@ def _unrecorded(folder: Path) -> list[str]:
     trios = [[f"{FIGURES}/{path.stem}.{kind}" for kind in ("svg", "pdf", "png")] for path in shown]
     whole = [trio for trio in trios if all((folder / name).is_file() for name in trio)]
     return [REPORT, *(name for trio in whole for name in trio)]
-
-
-def _write(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        write_whole(folder / name, content, folder)

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from simkit.estimands.rows import Rows, Truth
+from simkit.estimands.rows import NUMBERS, Rows, Truth
 from simkit.inference.estimates import Status
 from simkit.store import arrays
 from simkit.store.folder import FITS, SUPERSEDED, checksum, entries, reading_from, write_whole, writing_to
@@ -30,7 +30,7 @@ FILE_ROWS = 2**17  # bounds the memory of whoever writes or reads a file
 
 _TYPES: frozendict[str, Any] = frozendict(
     {
-        **dict.fromkeys(("estimate", "se", "lower", "upper", "p_value", "n_events", "weight"), np.float64),
+        **dict.fromkeys((*NUMBERS, "n_events", "weight"), np.float64),
         **dict.fromkeys(("status", "separation"), np.int8),
         **dict.fromkeys(("n_rows", "redraws"), np.int64),
     }
@@ -142,7 +142,9 @@ class FitStore:
 
     def _check_and_enter(self, path: Path, keys: Collection[str]) -> None:
         index = read_index(path)
-        if index is not None and not any(key in keys for key in _keys_of(index)):
+        if index is not None and all(
+            row[0] not in keys for row in [*index["fits"], *index["truths"].items()]
+        ):
             return
         if index is not None and path.stem.endswith(checksum(path.read_bytes())):
             self._enter(path.name, index, with_errors=False)
@@ -231,10 +233,6 @@ def read_index(path: Path) -> dict[str, Any] | None:
             raise
         return None
     return json.loads(index) if path.name.startswith(_digest(index)) else None
-
-
-def _keys_of(index: dict[str, Any]) -> list[str]:
-    return [*(fit[0] for fit in index["fits"]), *index["truths"]]
 
 
 def _digest(index: bytes) -> str:

@@ -93,14 +93,9 @@ def write_whole(path: Path, content: Any, scratch: Path) -> None:
     partial = scratch / uuid.uuid4().hex
     try:
         partial.write_bytes(content)
-        put_in_place(partial, path)
+        brought_beside(partial, path).replace(path)  # one step, even if `scratch` is on another disk
     finally:
         partial.unlink(missing_ok=True)
-
-
-def put_in_place(written: Path, path: Path) -> None:
-    """Give a file its name in one step, even if it has to be copied from another disk first."""
-    brought_beside(written, path).replace(path)
 
 
 def brought_beside(written: Path, path: Path) -> Path:

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from simkit.estimands.rows import NUMBERS
 from simkit.inference.estimates import SEPARATION_NAMES, STATUS_NAMES
 from simkit.numerics.arrays import Integers
 from simkit.store import arrays
 from simkit.store.fits import FitReader, Span
 from simkit.store.folder import checksum
 
-_INFERENCE = ("estimate", "se", "lower", "upper", "p_value")
-FIT_COLUMNS = ("replicate", *_INFERENCE, "status", "separation", "n_rows", "n_events")
+FIT_COLUMNS = ("replicate", *NUMBERS, "status", "separation", "n_rows", "n_events")
 
 
 class Stretch(NamedTuple):
@@ -33,7 +33,7 @@ def write_part(path: Path, stretches: Sequence[Stretch], folder: Path) -> dict[s
     headings = {name: [stretch.heading[name] for stretch in stretches] for name in stretches[0].heading}
     columns = {name: _repeated(values, counts) for name, values in headings.items()}
     columns["replicate"] = arrays.numbers(np.concatenate([np.arange(a + 1, b + 1) for a, b in ranges]))
-    for name in _INFERENCE:
+    for name in NUMBERS:
         columns[name] = arrays.numbers(getattr(rows, name), np.isnan(getattr(rows, name)))
     columns["status"] = arrays.labels(STATUS_NAMES, rows.status)
     columns["separation"] = arrays.labels(SEPARATION_NAMES, rows.separation)
@@ -47,7 +47,7 @@ def write_part(path: Path, stretches: Sequence[Stretch], folder: Path) -> dict[s
         path,
         columns,
         compression="none",
-        use_dictionary=[name for name in columns if name not in (*_INFERENCE, "replicate", "weight")],
+        use_dictionary=[name for name in columns if name not in (*NUMBERS, "replicate", "weight")],
         column_encoding={"replicate": "DELTA_BINARY_PACKED"},
         write_statistics=False,
         write_batch_size=2**14,

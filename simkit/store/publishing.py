@@ -32,6 +32,7 @@ from simkit.store.keys import Keys, current_keys
 from simkit.store.parquet_files import describe
 from simkit.store.superseded import Replaced, compare_with_current, supersede
 
+PART_NAME = f"{REPLICATES}/part-{{:06}}.parquet"
 _PART = re.compile(r"part-\d{6}\.parquet")
 
 
@@ -46,10 +47,6 @@ class Draft:
         for name in (REPLICATES, CURRENT):
             (self.path / name).mkdir(parents=True)
         self._add(KEYS, json.dumps(keys).encode())
-
-    @staticmethod
-    def part_name(number: int) -> str:
-        return f"{REPLICATES}/part-{number:06}.parquet"
 
     def add_study_files(self, files: Mapping[str, bytes]) -> dict[str, str]:
         """Keep copies of the study's tables and Python files, and say where each lies."""

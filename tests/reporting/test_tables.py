@@ -12,7 +12,7 @@ from simkit.cli import main
 from simkit.measures.builtin import MEASURES
 from simkit.reporting.cautions import cautions
 from simkit.reporting.overview import Overview
-from simkit.reporting.summary_tables import summary_html, summary_table
+from simkit.reporting.summary_tables import summary_table
 
 
 def prose(text):
@@ -77,8 +77,8 @@ def test_an_enumerated_study_has_no_errors_or_small_sample_warning(enumerated):
 
 
 def test_a_notebook_shows_labels_as_text(sparse):
-    assert "<img" not in summary_html(sparse)
-    assert "&lt;img" in summary_html(sparse)
+    assert "<img" not in summary_table(sparse, "html", abridge=True)
+    assert "&lt;img" in summary_table(sparse, "html", abridge=True)
 
 
 def test_a_missing_truth_is_explained(run_study):

@@ -40,13 +40,17 @@ def test_forked_workers_give_the_bits_of_one_and_serve_only_built_in_methods(tmp
     expected = clean_tables(path, tmp_path)
     # In a process of its own, since this one may have threads.
     code = f"""
-import multiprocessing, threading
+import contextlib, multiprocessing, threading
 from simkit.running import computing_fits
 from simkit.running import runner
 from simkit.running import workers
 computing_fits._PROBE_SECONDS = 1e-4
 workers.WORTH_STARTING = 0
-with runner.open_run(runner.read_study({str(path)!r}), {str(tmp_path / "out")!r}, jobs=2) as run:
+def opened(stack, path, out):
+    return runner.Run(stack, runner.read_study(path), out, 2, None, None, progress=True, report=False)
+
+with contextlib.ExitStack() as stack:
+    run = opened(stack, {str(path)!r}, {str(tmp_path / "out")!r})
     run.complete()
     assert [type(child).__name__ for child in multiprocessing.active_children()] == ["ForkProcess"] * 2
 assert not multiprocessing.active_children()
@@ -55,8 +59,9 @@ def who(item):
     return item(), multiprocessing.parent_process() is not None
 
 items = [lambda number=number: number for number in range(5)]
-with runner.open_run(runner.read_study({str(write_own_study(tmp_path))!r}), None, jobs=2) as run:
-    assert run._local.map_inherited(who, items) == [(number, False) for number in range(5)]
+with contextlib.ExitStack() as stack:
+    run = opened(stack, {str(write_own_study(tmp_path))!r}, None)
+    assert run.local.map_inherited(who, items) == [(number, False) for number in range(5)]
 assert workers.Workers(2, True).map_inherited(who, items) == [(number, True) for number in range(5)]
 threading.Thread(target=threading.Event().wait, daemon=True).start()
 assert workers.Workers(2, True).map_inherited(who, items) == [(number, False) for number in range(5)]

@@ -1,6 +1,7 @@
 """Firth's penalised logistic regression: the global maximum, and the outermost profile limits."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -168,13 +169,13 @@ def _test(modes: _Modes, peak: Peak) -> Floats:
     return np.where(null.converged, chi_squared_p(2 * (peak.value - null.value)), np.nan)
 
 
-FIRTH_MODEL = Model(
-    "firth",
-    fit_firth,
+# What every penalised logistic regression declares.
+penalised_model = partial(
+    Model,
     scale="log_odds",
     link="logit",
     intervals=("profile", "wald"),
     tests=("likelihood_ratio", "wald"),
-    covariances=("model", "augmented"),
     large_sample="logistic",
 )
+FIRTH_MODEL = penalised_model("firth", fit_firth, covariances=("model", "augmented"))

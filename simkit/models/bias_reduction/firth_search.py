@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.inference.likelihoods import LOGISTIC
-from simkit.models.bias_reduction.firth_vertices import Effort, vertices
+from simkit.models.bias_reduction.firth_vertices import Effort, highest, vertices
 from simkit.models.bias_reduction.jeffreys import (
     PENALISED,
     RESIDUAL,
@@ -24,7 +24,7 @@ from simkit.models.bias_reduction.jeffreys import (
     VARIANCE,
     penalised_rows,
 )
-from simkit.numerics.algebra import combine, copy, dot, maximum
+from simkit.numerics.algebra import combine, copy, dot, maximum, times_covariance
 from simkit.numerics.arrays import Floats, Integers
 from simkit.numerics.basis import Basis
 from simkit.numerics.newton import Maxima, Sample, Work, maximise, sample_of
@@ -38,7 +38,6 @@ from simkit.numerics.vectors import (
     load,
     log,
     magnitude,
-    routine,
     spread,
     store,
     total,
@@ -64,14 +63,30 @@ class Diagnosis(NamedTuple):
     starts: Floats  # (J, any, K): the scattered ones, then moves of single rows or NaN
 
 
-def diagnose(basis: Basis, which: Integers, beta: Floats, direction: Floats | None = None) -> Diagnosis:
+def diagnose(
+    basis: Basis,
+    which: Integers,
+    beta: Floats,
+    direction: Floats | None = None,
+    scatter: Floats | None = None,
+    rows: int = 0,
+) -> Diagnosis:
     """Score each point for multimodality, with direction'beta held if it is given.
 
     With q a linear predictor's variance, h its leverage and a = 1 - 2 risk, another local maximum needs some
     large q, and either a large sum of h q a^2, which bounds the penalty's convexity, or a row that gains much
     penalty for little likelihood by moving to a half. Each threshold is below the least value seen with one.
     """
-    return _diagnose(basis, which, beta, direction, np.empty((0, beta.shape[1] + 1)), rows=0)
+    J, K = beta.shape
+    scatter = np.empty((0, K + 1)) if scatter is None else scatter
+    starts = np.full((J, len(scatter) + rows, K), np.nan)
+    results = Diagnosis(np.empty(J), np.empty(J), np.zeros((J, K, K)), starts)
+    direction = np.zeros_like(beta) if direction is None else direction
+    if J:
+        _diagnose_each(
+            basis, which, beta, direction, scatter, PENALISED.work(basis), np.empty((3, K)), results
+        )
+    return results
 
 
 def search(
@@ -103,7 +118,7 @@ def _starts(basis: Basis, which: Integers, known: Maxima, held: Floats | None, i
     """Give the points (J, any, K) to climb from around each maximum, with NaN for those not worth it."""
     K = known.beta.shape[1]
     scatter = _scatter(K) if is_first else np.empty((0, K + 1))
-    scores, _, _, starts = _diagnose(basis, which, known.beta, held, scatter, _INWARD + max(_OUTWARD, K))
+    scores, _, _, starts = diagnose(basis, which, known.beta, held, scatter, _INWARD + max(_OUTWARD, K))
     starts[scores < _MANY_MODES, len(_SCALINGS) : len(scatter)] = np.nan
     origin, effort = known.beta, _FOR_A_LIMIT if is_first else _LATER
     if is_first and held is None:
@@ -138,20 +153,6 @@ def _scatter(K: int) -> Floats:
     return np.column_stack([multiples, np.concatenate([np.zeros((len(_SCALINGS), K)), steps])])
 
 
-def _diagnose(
-    basis: Basis, which: Integers, beta: Floats, direction: Floats | None, scatter: Floats, rows: int
-) -> Diagnosis:
-    J, K = beta.shape
-    starts = np.full((J, len(scatter) + rows, K), np.nan)
-    results = Diagnosis(np.empty(J), np.empty(J), np.zeros((J, K, K)), starts)
-    direction = np.zeros_like(beta) if direction is None else direction
-    if J:
-        _diagnose_each(
-            basis, which, beta, direction, scatter, PENALISED.work(basis), np.empty((3, K)), *results
-        )
-    return results
-
-
 @entry
 def _diagnose_each(
     basis: Basis,
@@ -161,17 +162,15 @@ def _diagnose_each(
     scatter: Floats,
     work: Work,
     vectors: Floats,
-    scores: Floats,
-    nearby: Floats,
-    roots: Floats,
-    starts: Floats,
+    results: Diagnosis,
 ) -> None:
+    scores, nearby, roots, starts = results
     root, trace = work.spare[ROOT], vectors[0]
     for job in range(len(which)):
         sample, beta = sample_of(basis, which[job]), betas[job]
         k = sample.columns
         penalised_rows(sample, beta, work, np.bool_(False))
-        variance = _times_covariance(root, k, directions[job], vectors[2], trace)
+        variance = times_covariance(root, k, directions[job], vectors[2], trace)
         for j in range(k):
             trace[j] = trace[j] / math.sqrt(variance) if variance > 0 else 0.0
             copy(root[j], roots[job, j], j + 1)
@@ -216,16 +215,14 @@ def _move_row(
     """Set `start` to the cheapest change of beta that moves the most promising row not yet moved, if any."""
     k, trace, row = sample.columns, vectors[0], vectors[1]
     merit, used = (rows[_GAIN], -math.inf) if inward else (rows[_BEND], 0.0)
-    best, i = maximum(merit, sample.n), 0
-    if not best > used:
+    i = highest(merit[: sample.n])
+    if i < 0 or not merit[i] > used:
         return
-    while merit[i] != best:
-        i += 1
     merit[i] = used
     for j in range(k):
         row[j] = sample.X[j, i]
     along, sign = dot(row, trace, k), 2 * sample.y[i] - 1
-    _times_covariance(root, k, row, vectors[2], row)
+    times_covariance(root, k, row, vectors[2], row)
     for j in range(k):  # the change that takes this row 1 further towards its outcome
         row[j] = sign / rows[_FREE, i] * (row[j] - along * trace[j])
     distance = -sign * rows[_ETA, i] if inward else _push_length(sample, row, rows)
@@ -248,15 +245,3 @@ def _push_length(sample: Sample, change: Floats, rows: Floats) -> float:
         if sample.weights[i] > 0 and margin > _WELL_PREDICTED and fall * length > margin:
             length = margin / fall
     return max(length, _SHORTEST_PUSH)
-
-
-@routine
-def _times_covariance(root: Floats, k: int, x: Floats, whitened: Floats, out: Floats) -> float:
-    """Set `out` to Vx and give x'Vx, where V is root'root."""
-    for a in range(k):
-        whitened[a] = dot(root[a], x, a + 1)
-    for j in range(k):
-        out[j] = 0.0
-        for a in range(j, k):
-            out[j] += root[a, j] * whitened[a]
-    return dot(whitened, whitened, k)

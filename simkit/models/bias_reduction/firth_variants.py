@@ -1,7 +1,6 @@
 """FLIC and FLAC (Puhr et al., 2017): Firth's method, with the mean risk set right."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,24 +10,16 @@ from simkit.inference.estimates import Estimates, Request, Settings, Status
 from simkit.inference.intervals import add_wald, withdraw
 from simkit.inference.likelihoods import LOGISTIC
 from simkit.inference.links import mean_slope
-from simkit.models.bias_reduction.firth import fit_firth
-from simkit.models.contract import Model
+from simkit.models.bias_reduction.firth import fit_firth, penalised_model
 from simkit.models.generalised_linear.glm import fit_logistic
 from simkit.numerics.algebra import combine, whiten
-from simkit.numerics.arrays import Flags, Floats, Integers
+from simkit.numerics.arrays import Flags, Floats, Integers, ordered_sum
 from simkit.numerics.basis import Basis
-from simkit.numerics.newton import examine
-from simkit.numerics.vectors import WIDTH, aligned, entry, routine
+from simkit.numerics.newton import examine, sample_of
+from simkit.numerics.vectors import aligned, entry, routine
 
 _POINT = Settings("firth", "none", "wald")
 _NO_TERMS = Request(terms=frozenset())
-
-
-class _FirthRows(NamedTuple):
-    """Firth's fit on the rows of the basis."""
-
-    eta: Floats  # (R, N)
-    spread: Floats  # (R, N): the variance of eta
 
 
 def fit_flic(design: Design, settings: Settings, request: Request) -> Estimates:
@@ -36,7 +27,7 @@ def fit_flic(design: Design, settings: Settings, request: Request) -> Estimates:
     slopes = frozenset(design.terms[1:] if request.terms is None else request.terms) - {"Intercept"}
     estimates = fit_firth(design, settings, Request(slopes, whole_fit=True))
     basis = basis_of(design)
-    eta = _firth_rows(basis, estimates).eta
+    eta, _ = _firth_rows(basis, estimates)
     ones = np.ones_like(eta)[:, None]
     alone = Design(("Intercept",), ones, basis.y, basis.rows, basis.weights, eta)
     shift = fit_logistic(alone, _POINT, Request(frozenset(), whole_fit=True))
@@ -59,8 +50,8 @@ def fit_flic(design: Design, settings: Settings, request: Request) -> Estimates:
 def fit_flac(design: Design, settings: Settings, request: Request) -> Estimates:
     """Fit Firth's pseudo-observations along with the data, with one more column to tell them apart."""
     firth, basis = fit_firth(design, _POINT, _NO_TERMS), basis_of(design)
-    (R, p, N), rows = basis.X.shape, _firth_rows(basis, firth)
-    half_leverage = 0.5 * basis.weights * mean_slope("logit", rows.eta) * rows.spread
+    (R, p, N), (eta, spread) = basis.X.shape, _firth_rows(basis, firth)
+    half_leverage = 0.5 * basis.weights * mean_slope("logit", eta) * spread
     X = np.zeros((R, p + 1, N, 3))
     X[:, :p] = _columns(design)[..., None]
     X[:, p, :, 1:] = 1
@@ -85,21 +76,19 @@ def fit_flac(design: Design, settings: Settings, request: Request) -> Estimates:
     if fit.covariance is not None:
         estimates.covariance = fit.covariance[:, :p, :p].copy()
         estimates.log_likelihood = plain_log_likelihood(basis, estimates)
-    failed = firth.status == Status.NOT_CONVERGED
-    withdraw(estimates, failed, Status.NOT_CONVERGED)
-    estimates.lower[failed] = estimates.upper[failed] = estimates.p_value[failed] = np.nan
+    withdraw(estimates, firth.status == Status.NOT_CONVERGED, Status.NOT_CONVERGED)
     return estimates
 
 
-def _firth_rows(basis: Basis, firth: Estimates) -> _FirthRows:
-    """Take Firth's estimates back to the basis, and evaluate each row there."""
+def _firth_rows(basis: Basis, firth: Estimates) -> tuple[Floats, Floats]:
+    """Give each row's linear predictor at Firth's estimates, and its variance, both (R, N)."""
     beta = on_basis(basis, firth)
     root = examine(LOGISTIC, basis, np.arange(len(beta)), beta).root
     eta, spread = aligned(2, *basis.y.shape)
     eta[:] = spread[:] = 0
     room = aligned(3, eta.shape[1])
-    _evaluate_rows(basis.X, basis.offset, basis.rows, basis.columns, beta, root, room, eta, spread)
-    return _FirthRows(eta, spread)
+    _evaluate_rows(basis, beta, root, room, eta, spread)
+    return eta, spread
 
 
 def on_basis(basis: Basis, estimates: Estimates) -> Floats:
@@ -139,20 +128,12 @@ def _on_basis(to_terms: Floats, identified: Flags, columns: Integers, values: Fl
 
 @entry
 def _evaluate_rows(
-    X: Floats,
-    offset: Floats,
-    n_rows: Integers,
-    columns: Integers,
-    beta: Floats,
-    root: Floats,
-    room: Floats,
-    eta: Floats,
-    spread: Floats,
+    basis: Basis, beta: Floats, root: Floats, room: Floats, eta: Floats, spread: Floats
 ) -> None:
     for r in range(len(beta)):
-        n = (n_rows[r] + WIDTH - 1) & -WIDTH
-        combine(X[r], columns[r], n, beta[r], offset[r], eta[r])
-        whiten(X[r], columns[r], n, root[r], room, np.bool_(False), spread[r])
+        sample = sample_of(basis, r)
+        combine(sample.X, sample.columns, sample.n, beta[r], sample.offset, eta[r])
+        whiten(sample.X, sample.columns, sample.n, root[r], room, np.bool_(False), spread[r])
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -164,10 +145,10 @@ def _intercept_covariance(design: Design, eta: Floats, estimates: Estimates) -> 
     basis, covariance = basis_of(design), estimates.covariance
     assert covariance is not None
     weights = basis.weights * mean_slope("logit", eta)
-    means = _sum(_columns(design)[:, 1:] * weights[:, None]) / _sum(weights)[:, None]
-    between = -_sum(np.nan_to_num(covariance[:, 1:, 1:]) * means[:, None])
+    means = ordered_sum(_columns(design)[:, 1:] * weights[:, None]) / ordered_sum(weights)[:, None]
+    between = -ordered_sum(np.nan_to_num(covariance[:, 1:, 1:]) * means[:, None])
     variance = np.where(
-        estimates.status[:, 0] == Status.OK, 1 / _sum(weights) - _sum(between * means), np.nan
+        estimates.status[:, 0] == Status.OK, 1 / ordered_sum(weights) - ordered_sum(between * means), np.nan
     )
     covariance[:, 0, 1:] = covariance[:, 1:, 0] = np.where(
         estimates.status[:, 1:] == Status.OK, between, np.nan
@@ -183,23 +164,10 @@ def _columns(design: Design) -> Floats:
     return np.take_along_axis(design.X, basis.source[:, None], axis=2) * basis.identified[:, :, None]
 
 
-def _sum(values: Floats) -> Floats:
-    # A running sum, unlike a pairwise one, has the same bits however much padding follows.
-    return np.cumsum(values, axis=-1)[..., -1] if values.shape[-1] else values.sum(axis=-1)
-
-
 def _needs_intercept(settings: Settings, terms: tuple[str, ...]) -> None:
     if terms[0] != "Intercept":
         raise SimkitError("model 'flic' corrects the intercept, but this formula has none. Use model firth.")
 
 
-FLAC_MODEL = Model(
-    "flac",
-    fit_flac,
-    scale="log_odds",
-    link="logit",
-    intervals=("profile", "wald"),
-    tests=("likelihood_ratio", "wald"),
-    large_sample="logistic",
-)
-FLIC_MODEL = replace(FLAC_MODEL, name="flic", fit=fit_flic, check_terms=_needs_intercept)
+FLAC_MODEL = penalised_model("flac", fit_flac)
+FLIC_MODEL = penalised_model("flic", fit_flic, check_terms=_needs_intercept)

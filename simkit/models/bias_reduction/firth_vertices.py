@@ -93,7 +93,7 @@ def _vertices(
         count = _walk(evaluate, sample, origins[job], directions[job], work, graph)
         _drop_near(graph, k, count, maxima[job])
         for s in range(starts.shape[1]):
-            v = _highest(graph.value)
+            v = highest(graph.value)
             if v < 0 or graph.value[v] < lowest[job]:
                 break
             for j in range(starts.shape[2]):
@@ -124,7 +124,7 @@ def _walk(
             ):
                 graph.value[count] = graph.waiting[count] = _height(evaluate, sample, graph.beta[count], work)
                 count += 1
-        v = _highest(graph.waiting)
+        v = highest(graph.waiting)
     return count
 
 
@@ -227,7 +227,7 @@ def _is_new(graph: _Graph, k: int, v: int) -> bool:
 
 
 @routine
-def _highest(values: Floats) -> int:
+def highest(values: Floats) -> int:
     """Give the place of the highest value, or -1 if all are -inf."""
     best, place = maximum(values, len(values)), 0
     if not best > -math.inf:

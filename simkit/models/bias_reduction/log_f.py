@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 from simkit.design.matrices import Design, basis_of
 from simkit.inference.estimates import Estimates, Request, Settings
 from simkit.inference.separation import separation_of
+from simkit.models.bias_reduction.firth import penalised_model
 from simkit.models.bias_reduction.firth_variants import plain_log_likelihood
-from simkit.models.contract import Model
 from simkit.models.generalised_linear.glm import fit_logistic
 from simkit.numerics.arrays import Floats
 
@@ -38,13 +38,4 @@ def fit_log_f(design: Design, settings: Settings, request: Request) -> Estimates
     return estimates
 
 
-LOG_F_MODEL = Model(
-    "log_f",
-    fit_log_f,
-    scale="log_odds",
-    link="logit",
-    intervals=("profile", "wald"),
-    tests=("likelihood_ratio", "wald"),
-    options={"m": 1.0},
-    large_sample="logistic",
-)
+LOG_F_MODEL = penalised_model("log_f", fit_log_f, options={"m": 1.0})

@@ -25,7 +25,7 @@ from simkit.models.bias_reduction.jeffreys import (
     penalised_rows,
 )
 from simkit.models.contract import Model
-from simkit.numerics.algebra import combine, copy, dot, inner
+from simkit.numerics.algebra import combine, copy, dot, inner, times_covariance
 from simkit.numerics.arrays import Flags, Floats
 from simkit.numerics.basis import Basis
 from simkit.numerics.newton import Maxima, Sample, Work, examine, sample_of
@@ -139,7 +139,7 @@ def _adjusted_step(
     for a in range(k):
         work.score[a] += inner(sample.X, a, n, rows[SPARE])
     for term in range(len(identified)):
-        variance = _times_covariance(root, k, to_terms[term], whitened, loading)
+        variance = times_covariance(root, k, to_terms[term], whitened, loading)
         combine(sample.X, k, n, loading, rows[SPREAD], rows[SPARE])
         cubes = spread(0.0)
         for i in range(0, n, WIDTH):
@@ -147,22 +147,12 @@ def _adjusted_step(
             cubes = fma(covariance * covariance, covariance * load(rows, (SKEW, i)), cubes)
         shifts[term] = -total(cubes) / (3 * variance)
     solve_terms(to_terms, identified, k, shifts, step)
-    _times_covariance(root, k, work.score, whitened, loading)
+    times_covariance(root, k, work.score, whitened, loading)
     square = 0.0
     for a in range(k):
         step[a] += loading[a]
         square += step[a] * (work.information[a, a] * step[a] + 2 * dot(work.information[a], step, a))
     return math.sqrt(abs(square) + 1e-4 * dot(step, step, k))  # where information fades, no step looks short
-
-
-@routine
-def _times_covariance(root: Floats, k: int, vector: Floats, whitened: Floats, out: Floats) -> float:
-    """Set `out` to root'root times `vector`, and give the quadratic form."""
-    for a in range(k):
-        whitened[a], out[a] = dot(root[a], vector, a + 1), 0.0
-        for b in range(a + 1):
-            out[b] += root[a, b] * whitened[a]
-    return dot(whitened, whitened, k)
 
 
 @routine

@@ -1,12 +1,24 @@
 """What the ordinal and multinomial models share."""
 
+from functools import partial
+
 import numpy as np
 
 from simkit.errors import SimkitError
+from simkit.models.contract import Model
 from simkit.numerics.arrays import Floats
 from simkit.numerics.basis import Basis
 
 MOST_PARAMETERS = 200  # the proof of separation takes time in proportion to about their fourth power
+
+categorical_model = partial(
+    Model,
+    scale="log_odds",
+    outcomes=("categories", "binary"),
+    intervals=("wald", "profile"),
+    tests=("wald", "likelihood_ratio", "score"),
+    predicts=False,
+)
 
 
 def category_weights(basis: Basis, categories: int) -> Floats:

@@ -13,8 +13,7 @@ from simkit.inference.extended_likelihood import (
     fit_concave,
     penalise_flat_part,
 )
-from simkit.models.categorical.categories import category_weights, check_size
-from simkit.models.contract import Model
+from simkit.models.categorical.categories import categorical_model, category_weights, check_size
 from simkit.numerics.algebra import combine, cross_products
 from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.numerics.basis import Basis
@@ -159,15 +158,10 @@ def _probabilities(sample: Sample, beta: Floats, rows: Floats, categories: int) 
 
 
 MULTINOMIAL = Likelihood(_multinomial, lambda basis: (basis.to_terms.shape[2] // basis.X.shape[1] + 3, 2))
-MULTINOMIAL_MODEL = Model(
+MULTINOMIAL_MODEL = categorical_model(
     "multinomial",
     fit_multinomial,
-    scale="log_odds",
     link="multinomial_logit",
-    outcomes=("categories", "binary"),
-    intervals=("wald", "profile"),
-    tests=("wald", "likelihood_ratio", "score"),
     takes_offset=False,
-    predicts=False,
     reported_terms=multinomial_terms,
 )

@@ -20,8 +20,7 @@ from simkit.inference.extended_likelihood import (
     penalise_flat_part,
 )
 from simkit.inference.intervals import withdraw
-from simkit.models.categorical.categories import category_weights, check_size
-from simkit.models.contract import Model
+from simkit.models.categorical.categories import categorical_model, category_weights, check_size
 from simkit.models.stratified.strata import slope_terms
 from simkit.numerics.algebra import combine, cross_products
 from simkit.numerics.arrays import Flags, Floats, Integers
@@ -183,14 +182,6 @@ def _add_widths(beta: Floats, between: Floats, p: int, k: int, work: Work) -> fl
 
 
 ORDINAL = Likelihood(_ordinal, lambda basis: (5, 1))
-ORDINAL_MODEL = Model(
-    "ordinal",
-    fit_ordinal,
-    scale="log_odds",
-    link="cumulative_logit",
-    outcomes=("categories", "binary"),
-    intervals=("wald", "profile"),
-    tests=("wald", "likelihood_ratio", "score"),
-    predicts=False,
-    reported_terms=ordinal_terms,
+ORDINAL_MODEL = categorical_model(
+    "ordinal", fit_ordinal, link="cumulative_logit", reported_terms=ordinal_terms
 )

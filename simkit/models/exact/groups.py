@@ -114,6 +114,14 @@ def arrange(
     return reordered(groups, sorted_rows(groups, np.int64(STRATUM)), width)
 
 
+@routine
+def observed_sum(groups: Integers, column: int | np.int64) -> int:
+    total = 0
+    for group in groups:
+        total += group[EVENTS] * group[column]
+    return total
+
+
 @kernel
 def reordered(rows: Integers, order: Integers, width: int) -> Integers:
     """Give `rows[order, :width]`, which as written would be slow to compile."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from simkit.models.exact.distribution import Distribution, listed
-from simkit.models.exact.groups import EVENTS, GOLDEN, SUMS, X, sorted_rows
+from simkit.models.exact.groups import GOLDEN, SUMS, X, observed_sum, sorted_rows
 from simkit.models.exact.lines import HELD, LOW, SIZE, START, Layer
 from simkit.models.exact.route import Route
 from simkit.models.exact.sweep import MOST_CELLS, Counting, sweep
@@ -40,24 +40,16 @@ def _centre(groups: Integers, layer: Layer, how: Counting) -> None:
     """Measure every sum from its observed value in these groups, and take the logarithms of sparse counts."""
     states, values, counts = layer
     for column in range(SUMS, groups.shape[1]):
-        observed = _observed(groups, column)
+        observed = observed_sum(groups, column)
         for state in states:
             state[HELD + column - SUMS] -= observed
-    observed = _observed(groups, np.int64(X))
+    observed = observed_sum(groups, np.int64(X))
     for state in states:
         state[LOW] -= observed
         if not how.dense:
             for i in range(state[START], state[START] + state[SIZE]):
                 values[i] -= observed
                 counts[i] = counts[i] if how.logs else 0.0 if counts[i] == 1 else math.log(counts[i])
-
-
-@routine
-def _observed(groups: Integers, column: int | np.int64) -> int:
-    total = 0
-    for group in groups:
-        total += group[EVENTS] * group[column]
-    return total
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simkit.models.exact.groups import EVENTS, GOLDEN, STRATUM, SUMS, TRIALS, first_slot
+from simkit.models.exact.groups import EVENTS, GOLDEN, STRATUM, SUMS, TRIALS, first_slot, observed_sum
 from simkit.numerics.arrays import Floats, Integers
 from simkit.numerics.compilation import kernel
 from simkit.numerics.vectors import inline, routine
@@ -58,9 +58,7 @@ def find_bounds(groups: Integers, slacks: Integers) -> Integers:
             bounds[g, 0, 2] = bounds[g + 1, 0, 2] - groups[g + 1, TRIALS]
             bounds[g, 0, 3] = bounds[g + 1, 0, 3]
     for j in range(1, n_sums):
-        observed = rest_trials = rest_sum = 0
-        for g in range(n_groups):
-            observed += groups[g, EVENTS] * groups[g, SUMS + j]
+        observed, rest_trials, rest_sum = observed_sum(groups, SUMS + j), 0, 0
         least = greatest = groups[-1, SUMS + j]
         for g in range(n_groups - 1, -1, -1):
             for side in range(2):

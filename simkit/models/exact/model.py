@@ -9,7 +9,7 @@ from simkit.errors import OptionError, SimkitError, unknown
 from simkit.inference.estimates import Estimates, Request, Settings, Status
 from simkit.inference.intervals import critical_value
 from simkit.inference.separation import separation_of
-from simkit.models.contract import Model
+from simkit.models.contract import Model, require_slope
 from simkit.models.exact.inference import TESTS
 from simkit.models.exact.slopes import Options, fit_slopes
 from simkit.models.stratified.strata import real_rows, slope_terms, stratified_problem, stratified_separation
@@ -81,10 +81,7 @@ def _column(term: str, terms: tuple[str, ...]) -> int:
 
 
 def _check_terms(settings: Settings, terms: tuple[str, ...]) -> None:
-    if not slope_terms(terms):
-        raise SimkitError(
-            "model 'exact' conditions the intercept away, so it needs a covariate, as in y ~ x."
-        )
+    require_slope(settings, terms, "y ~ x")
     if isinstance(settings.resolution, tuple):
         for term, _ in settings.resolution:
             _column(term, terms)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from simkit.models.exact.distribution import Distribution
+from simkit.numerics.algebra import maximum
 from simkit.numerics.arrays import Floats, Integers
 from simkit.numerics.compilation import kernel
-from simkit.numerics.vectors import WIDTH, exp, if_above, largest, load, looping, routine, spread, store
+from simkit.numerics.vectors import WIDTH, exp, if_above, load, looping, routine, spread, store
 
 BELOW, EQUAL, ABOVE = range(3)  # rows of a table of moments
 _STRETCH = 512  # right values whose running sums are held at once, so that they stay in the cache
@@ -108,13 +109,11 @@ def _sum_tail(
 @looping
 def _tilt(values: Integers, log_counts: Floats, slope: float, weights: Floats) -> float:
     """Write count * exp(slope * value), scaled to a maximum of 1, and give the logarithm of the scale."""
-    n, highest = len(values), spread(-math.inf)
+    n = len(values)
     for i in range(n):
         weights[i] = log_counts[i] + slope * values[i]
-    store(weights, n, highest)  # this overruns into room that is spare, or yet to be filled
-    for i in range(0, n, WIDTH):
-        highest = if_above(load(weights, i), highest, load(weights, i), highest)
-    log_scale = largest(highest)
+    store(weights, n, spread(-math.inf))  # this overruns into room that is spare, or yet to be filled
+    log_scale = maximum(weights, n)
     for i in range(0, n, WIDTH):
         relative = load(weights, i) - log_scale
         store(weights, i, if_above(relative, -700.0, exp(relative), 0.0))

@@ -19,7 +19,7 @@ from simkit.models.generalised_linear.fisher_scoring import (
     Fits,
     score_batch,
 )
-from simkit.numerics.arrays import Flags, Floats
+from simkit.numerics.arrays import Flags, Floats, ordered_sum
 from simkit.numerics.basis import Basis
 
 _FAMILIES = frozendict(
@@ -87,6 +87,4 @@ def _compare(larger: Fits, smaller: Fits, test: str) -> Floats:
 def _saturated(basis: Basis, family: int) -> Floats | float:
     if family != POISSON:
         return 0.0
-    return np.cumsum(basis.weights * (xlogy(basis.y, basis.y) - basis.y - gammaln(basis.y + 1)), axis=1)[
-        :, -1
-    ]
+    return ordered_sum(basis.weights * (xlogy(basis.y, basis.y) - basis.y - gammaln(basis.y + 1)))

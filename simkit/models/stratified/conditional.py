@@ -10,14 +10,13 @@ import math
 import numpy as np
 
 from simkit.design.matrices import Design
-from simkit.errors import SimkitError
 from simkit.inference.estimates import Estimates, Request, Settings
 from simkit.inference.extended_likelihood import fit_concave, penalise_flat_part
-from simkit.models.contract import Model
+from simkit.models.contract import Model, require_slope
 from simkit.models.stratified.strata import slope_terms, stratified_limit, stratified_problem
 from simkit.numerics.algebra import combine, cross_products
 from simkit.numerics.arrays import Floats
-from simkit.numerics.newton import Likelihood, Sample, Work
+from simkit.numerics.newton import Likelihood, Sample, Work, clear_triangle
 from simkit.numerics.vectors import (
     WIDTH,
     entry,
@@ -52,9 +51,7 @@ def _conditional(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
     for i in range(sample.n):
         rows[_WEIGHT, i] = sample.weights[i] if strata[i] >= 0 else 0.0
         rows[_SPREAD, i] = rows[_RESIDUAL, i] = 0.0
-    for a in range(k):
-        for b in range(a + 1):
-            low_rank[a, b] = 0.0
+    clear_triangle(low_rank, k)
     value, start = 0.0, np.int64(0)
     while start < sample.n:
         end, events, others, whole = start, 0.0, 0.0, True
@@ -166,8 +163,7 @@ def _given_total(
     length = int(min(max(events, others) + 1, 28 + 9.2 * math.sqrt(variance))) | 1
     for a in range(k):
         mean[a] = 0.0
-        for b in range(a + 1):
-            products[a, b] = 0.0
+    clear_triangle(products, k)
     chance = 0.0
     for node in range(length // 2 + 1):
         angle = 2 * math.pi * node / length
@@ -264,14 +260,6 @@ def _add_product(matrix: Floats, k: int, factor: float, left: Floats, right: Flo
             matrix[a, b] += factor * left[a] * right[b]
 
 
-def _check_terms(settings: Settings, terms: tuple[str, ...]) -> None:
-    if not slope_terms(terms):
-        raise SimkitError(
-            "model 'conditional_logistic' conditions the intercept away, so it needs a covariate, "
-            "as in y ~ x + strata(set)."
-        )
-
-
 CONDITIONAL = Likelihood(_conditional, lambda basis: (11, 5))
 CONDITIONAL_MODEL = Model(
     "conditional_logistic",
@@ -283,5 +271,5 @@ CONDITIONAL_MODEL = Model(
     strata="required",
     predicts=False,
     reported_terms=slope_terms,
-    check_terms=_check_terms,
+    check_terms=require_slope,
 )

@@ -10,7 +10,7 @@ from simkit.inference.estimates import Estimates, Request, Settings, Status
 from simkit.inference.intervals import add_wald, chi_squared_p
 from simkit.models.contract import Model
 from simkit.models.stratified.strata import real_rows, slope_terms, sort_strata, stratified_separation
-from simkit.numerics.arrays import Floats
+from simkit.numerics.arrays import Floats, ordered_sum
 
 
 @np.errstate(divide="ignore", invalid="ignore")
@@ -20,21 +20,21 @@ def fit_mantel_haenszel(design: Design, settings: Settings, request: Request) ->
     n = a + b + c + d
     n[n == 0] = 1
     concordant, discordant, p, q = a * d / n, b * c / n, (a + d) / n, (b + c) / n
-    R, S = _total(concordant), _total(discordant)
+    R, S = ordered_sum(concordant), ordered_sum(discordant)
     variance = (
-        _total(p * concordant) / R**2
-        + _total(p * discordant + q * concordant) / (R * S)
-        + _total(q * discordant) / S**2
+        ordered_sum(p * concordant) / R**2
+        + ordered_sum(p * discordant + q * concordant) / (R * S)
+        + ordered_sum(q * discordant) / S**2
     ) / 2
     # Only weights that are no counts can give an informative stratum a size of 1 or less.
-    null_variance = _total((a + b) * (c + d) * (a + c) * (b + d) / (n * n * np.where(n > 1, n - 1, n)))
+    null_variance = ordered_sum((a + b) * (c + d) * (a + c) * (b + d) / (n * n * np.where(n > 1, n - 1, n)))
 
     estimates = Estimates.empty(slope_terms(design.terms), len(R))
     estimates.estimate[:, 0] = np.log(R / S) / step
     estimates.se[:, 0] = np.where((R > 0) & (S > 0), np.sqrt(variance) / step, np.nan)
     estimates.p_value[:, 0] = chi_squared_p((R - S) ** 2 / null_variance)
     estimates.status[:, 0] = np.select(
-        [(R > 0) & (S > 0), R + S > 0, _total((a + b) * (c + d)) > 0],
+        [(R > 0) & (S > 0), R + S > 0, ordered_sum((a + b) * (c + d)) > 0],
         [Status.OK, Status.INFINITE, Status.UNDETERMINED],
         Status.NOT_IDENTIFIED,
     )
@@ -66,11 +66,6 @@ def _tables(design: Design) -> tuple[Floats, Floats]:
     weights = np.where(real, 1.0 if rows.weights is None else rows.weights, 0.0)
     cells = np.bincount(places.ravel(), weights.ravel(), minlength=np.prod(shape))
     return cells.reshape(shape).astype(np.float64), (high - low)[:, 0]
-
-
-def _total(by_stratum: Floats) -> Floats:
-    # A running sum, unlike a pairwise one, has the same bits however many empty strata follow.
-    return np.cumsum(by_stratum, axis=1)[:, -1]
 
 
 def _check_terms(settings: Settings, terms: tuple[str, ...]) -> None:

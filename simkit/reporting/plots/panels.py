@@ -55,11 +55,11 @@ def split(view: Overview, by_scale: bool, factors: Sequence[str] = ()) -> list[P
     return panels
 
 
-def scenario_names(view: Overview, named: bool = True) -> dict[str, str]:
+def scenario_names(view: Overview) -> dict[str, str]:
     """Name each scenario by the factors that tell apart those of the whole study."""
     whole = view.whole
     columns = [
-        [f"{name}={labels[level]}" if named else labels[level] for level in view.scenarios[name].tolist()]
+        [f"{name}={labels[level]}" for level in view.scenarios[name].tolist()]
         for name in whole.identifying()
         for labels in [whole.labels(name)]
     ]

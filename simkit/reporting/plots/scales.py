@@ -160,13 +160,11 @@ def partial_label(view: Overview) -> str:
     return f"rests on part of {view.sample_space}"
 
 
-def mark_partial(ax: Axes, x: Floats, y: Floats, partial: Any, colour: Any = GREY, size: float = 7.5) -> None:
+def mark_partial(ax: Axes, x: Floats, y: Floats, partial: Any, colour: Any = GREY) -> None:
     """Ring the flagged points, which rest on only some of the replicates."""
     flags = np.asarray(partial) & np.isfinite(x) & np.isfinite(y)
     if flags.any():
-        ax.scatter(
-            x[flags], y[flags], size**2, facecolors="none", edgecolors=colour, linewidths=0.5, zorder=3
-        )
+        ax.scatter(x[flags], y[flags], 7.5**2, facecolors="none", edgecolors=colour, linewidths=0.5, zorder=3)
 
 
 def mark_infinite(ax: Axes, places: Floats, values: Floats, colour: str, along: str = "y") -> None:
