@@ -1,7 +1,7 @@
 """How to compile kernels that allocate nothing and whose loops are short or already in vectors.
 
-They do without reference counts, which cost more than a small fit. They also do without LLVM's unrolling and
-vectorising, which would not speed them up and would nearly double the time to compile them.
+They do without reference counts, which slow small fits. They also do without LLVM's unrolling and
+vectorising, which would only make them slower to compile. docs/kernels.md has the measurements.
 """
 
 from collections.abc import Callable
