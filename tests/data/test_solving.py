@@ -84,4 +84,5 @@ def test_fixed_rows_beside_random_covariates(toy):
 def test_a_solution_that_was_accurate_in_release_0_1_0_is_the_same(toy):
     """Other values would draw other outcomes from the same seed."""
     found = solved(toy, "normal(0, 1)", 20, {"prevalence": 0.2, "auc": 0.8})
+    # A snapshot of simkit's own output. It detects a change, and does not show that the values are right.
     assert found == pytest.approx((-1.8257804824367625, 0.29962915553005237), rel=1e-9)

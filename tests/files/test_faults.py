@@ -18,6 +18,7 @@ RNG = np.random.default_rng(3)
 TRIAL = pd.DataFrame({"y": RNG.integers(2, size=80), "x": RNG.normal(size=80), "g": np.arange(80) % 4})
 
 
+# Each estimate is that of statsmodels' logit, on the file as pandas or pyreadstat reads it when told how.
 @pytest.mark.parametrize(
     ("name", "formula", "term", "estimate", "rows"),
     [
@@ -87,6 +88,7 @@ def test_codes_that_floats_would_merge_stay_apart(tmp_path, suffix):
 
 def test_four_byte_floats_keep_their_ties():
     fit = simkit.fit("y ~ x + dose", FAULTS / "stata_float_exact.dta", "exact")
+    # Twice the smaller tail, from counting the outcomes in whole numbers with the doses in tenths.
     assert fit.table.p_value.tolist() == pytest.approx([0.1233, 0.0477], abs=5e-5)
 
 

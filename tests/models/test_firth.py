@@ -219,6 +219,7 @@ def test_a_limit_reaches_a_far_point_on_the_cut_off():
     table = pd.read_csv(Path(__file__).parents[1] / "faults/firth_short_limit.csv")
     design = design_of(table.pop("y").to_numpy(float), *table.to_numpy().T)
     found, (X, y) = fit_model(design, FIRTH), replicate(design, 0)
+    # The point needs no outside source: the next lines show that it lies on the cut-off.
     point = np.array([9.95151, -14.21785, 4.86165, -40.93302, 27.91431, -4.97989, 4.52148])
     drop = 2 * (value_and_score(X, y, found.estimate[0])[0] - value_and_score(X, y, point)[0])
     assert drop == pytest.approx(chi2.ppf(0.95, 1), abs=1e-3)

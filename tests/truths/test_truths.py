@@ -34,6 +34,8 @@ def test_macular_hole():
     found = {method: truth for (method, _), truth in rules.truths(scenario, plan.pairs(scenario)).items()}
     for method in ("ml", "firth", "exact"):
         agrees(found[method], -0.016, "generating")
+    # Over the whole sizes, weighted by their probabilities: statsmodels' Poisson GLM of the true risks, and
+    # SciPy's maximum of the expected log-binomial likelihood with a risk of 1 at the least size, 100.
     agrees(found["poisson"], -0.0014604, "limit")
     agrees(found["log_binomial"], -0.0004028, "limit")
 
