@@ -16,13 +16,19 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy import special
 
+from simkit.analysis.fitting import estimator_for
+from simkit.design.batch import Batch
+from simkit.design.layout import make_layout
 from simkit.design.matrices import Design
 from simkit.inference.estimates import STATUS_NAMES, Estimates, Request, Settings, Status
+from simkit.language.formulas import parse_formula
+from simkit.methods.protocol import Context, Data, Question
 from simkit.models import registry  # workers get the module by name, since its models cannot be pickled
 from simkit.models.registry import fit_model, make_settings
 from simkit.numerics.arrays import Floats
 
 BATCH = 200
+STEPS_EVERY, STEPS_SETS = 5, 20  # a bootstrap is many fits, so steps get fewer data sets
 LONGEST_WAIT = 600  # seconds for one batch, after which the run counts as hung
 
 
@@ -51,7 +57,7 @@ def main() -> int:
     for label in dict.fromkeys(label for label, _ in counts):
         statuses = ", ".join(f"{counts[label, name]} {name}" for name in STATUS_NAMES if counts[label, name])
         sets, seconds = counts[label, "sets"], counts[label, "seconds"]
-        print(f"{label:<24}{sets:>7} sets {seconds:>6.1f} s  terms: {statuses}")
+        print(f"{label:<30}{sets:>7} sets {seconds:>6.1f} s  terms: {statuses}")
     print(*faults[:100], f"{len(faults)} faults in {sum(size for _, size in tasks)} data sets", sep="\n")
     return int(bool(faults))
 
@@ -75,7 +81,51 @@ def check_batch(batch: int, size: int, models: list[str]) -> tuple[Counter[tuple
         counts.update((label, STATUS_NAMES[code]) for code in estimates.status.ravel())
         for fault, flags in faults_of(estimates, settings, term):
             faults += [f"{where}, set {r}: {fault}" for r in np.flatnonzero(flags.any(axis=1))]
+    if batch % STEPS_EVERY == 0:
+        faults += check_steps(batch, models, counts)
     return counts, faults
+
+
+def check_steps(batch: int, models: list[str], counts: Counter[tuple[str, str]]) -> list[str]:
+    """Wrap each model that gives risks in random steps, on a few of a batch's data sets."""
+    rng = np.random.default_rng([2027, batch])
+    design, faults = first_columns(draw_design(rng, STEPS_SETS)[0], 4), []
+    names = design.terms[1:]
+    columns = {name: design.X[:, place + 1] for place, name in enumerate(names)}
+    columns |= {"y": design.y, "u": rng.random(design.y.shape), "w": rng.lognormal(0, 1.5, design.y.shape)}
+    rows = Batch(columns, design.n_rows)
+    layout = make_layout(parse_formula(f"y ~ {' + '.join(names)}"), rows)
+    context = Context(layout=layout, outcome="binary", categories=2, seed=batch)
+    questions = [
+        Question("term", "", ("x1",)),
+        Question("contrast", "risk_difference", of="x1", values=(0.0, 1.0)),
+    ]
+    for model in (registry.MODELS[name] for name in models if registry.MODELS[name].predicts):
+        steps: dict[str, object] = {"subset": "u < 0.8"} if rng.random() < 0.5 else {}
+        if rng.random() < 0.5:
+            steps["sampling_weights"] = rng.choice(["w", "w * (u > 0.1)", "1 + 9 * (1 - y)"]).item()
+        if "HC0" not in model.covariances or rng.random() < 0.5:
+            steps["bootstrap"] = {
+                "resamples": 40,
+                "interval": rng.choice(["percentile", "normal", "bca"]).item(),
+            }
+        label, start = f"{model.name} in steps", time.process_time()
+        try:
+            answers = estimator_for(model.name, steps).estimate(context, Data(rows), questions)
+        except Exception:
+            faults.append(f"batch {batch}, {label} {steps}: {traceback.format_exc()}")
+            continue
+        counts[label, "seconds"] += time.process_time() - start
+        counts[label, "sets"] += STEPS_SETS
+        counts.update((label, STATUS_NAMES[code]) for code in answers.inferences[questions[0]].status)
+        for found in (answers.inferences[question] for question in questions):
+            wrong = np.isin(found.status, (Status.ERROR, Status.NOT_CONVERGED))
+            wrong |= (found.status < Status.INFINITE) != np.isfinite(found.estimate)
+            wrong |= (found.lower > found.upper) | (found.se < 0) | (found.p_value < 0) | (found.p_value > 1)
+            if "bootstrap" not in steps:
+                wrong |= (found.status == Status.OK) & ~np.isfinite(found.se)
+            faults += [f"batch {batch}, {label} {steps}, set {r}" for r in np.flatnonzero(wrong)]
+    return faults
 
 
 def faults_of(estimates: Estimates, settings: Settings, term: str) -> Iterator[tuple[str, np.ndarray]]:

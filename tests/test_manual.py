@@ -32,7 +32,7 @@ from simkit.study.source import MAX_FILE_BYTES
 from simkit.study.variables import MAX_VARIABLES
 
 ROOT = Path(__file__).parent.parent
-REFERENCE = ("study-file.md", "data.md", "truths.md", "own-code.md")
+REFERENCE = ("study-file.md", "data.md", "truths.md", "own-code.md", "steps.md")
 MARKDOWN = sorted(
     [
         *ROOT.glob("*.md"),

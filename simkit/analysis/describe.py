@@ -11,7 +11,7 @@ from simkit.analysis.coefficient_tables import coefficient_table, ratio_name, ra
 from simkit.analysis.fitted import Fitted
 from simkit.analysis.sample import listed
 from simkit.design.layout import level_name
-from simkit.estimands.sums import total
+from simkit.methods.step import steps_of
 from simkit.reporting.formats import Table, render
 from simkit.reporting.numerals import Numeral, numeral
 
@@ -47,12 +47,15 @@ def describe(fits: Sequence[Fitted], format: str = "table") -> str:
 def data_in_words(fitted: Fitted) -> str:
     """Say which rows were used, and what the event is."""
     sample, outcome = fitted.sample, fitted.outcome
-    text = f"{len(sample.frame):,} rows"
-    if sample.weights is not None:
+    text = f"{len(sample.as_given):,} rows"
+    if sample.groups:
+        text += f" of {fitted.size:,.10g} trials in all"
+    elif sample.weights is not None:
         text += f", weighted to count as {fitted.size:,.10g}"
     if outcome.kind == "binary":
-        events = total(fitted.design.y, fitted.design)[0]
-        text += f", with {events:,.10g} events; the event is {sample.outcome.name} = {outcome.labels[1]}"
+        text += f", with {sample.batch.total(outcome.y)[0]:,.10g} events"
+        if not sample.groups:
+            text += f"; the event is {sample.outcome.name} = {outcome.labels[1]}"
     elif outcome.kind == "categories":
         text += f"; the levels of {sample.outcome.name}, in order, are {', '.join(outcome.labels)}"
     if sample.n_dropped:
@@ -65,10 +68,16 @@ def data_in_words(fitted: Fitted) -> str:
 
 
 def warnings_in_words(fits: Sequence[Fitted]) -> list[str]:
-    """Explain separation, and each status other than ok."""
+    """Explain the steps, separation, and each status other than ok."""
     seen = {status for fitted in fits for status in coefficient_table(fitted).status}
     notes = [f"{status}: {meaning}." for status, meaning in STATUS_MEANINGS.items() if status in seen]
-    return [note for note in (separation_in_words(*fits), *notes) if note]
+    steps = [step.in_words(fits[0].context) for step in steps_of(fits[0].estimator)]
+    for fitted in fits:
+        if (failed := fitted.details.get("failed_resamples", 0)) > 0:
+            steps.append(
+                f"In {failed:,.0f} of the resamples, {fitted.model.name} has a slope with no finite estimate."
+            )
+    return [note for note in (*steps, separation_in_words(*fits), *notes) if note]
 
 
 def _tidy(fits: Sequence[Fitted]) -> pd.DataFrame:
@@ -128,6 +137,8 @@ def _method_in_words(fitted: Fitted) -> str:
     if fitted.outcome.kind in ("count", "continuous"):
         scale = scale.replace("risk", "mean")
     parts = [f"estimates on the {scale} scale" + (f", with {ratio}s" if ratio else "")]
+    if fitted.is_resampled:
+        return f"{settings.model}: {parts[0].replace('_', ' ')}."
     if settings.interval != "none":
         parts.append(f"{settings.interval} intervals")
     parts.append(f"{settings.test} tests")

@@ -1,6 +1,8 @@
 """A model fitted to one data set, as the arrays from which everything else is worked out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +16,16 @@ from simkit.errors import SimkitError, unknown
 from simkit.estimands.predictions import overall_status, without_aliases
 from simkit.estimands.sums import sample_size
 from simkit.inference.estimates import STATUS_NAMES, Estimates, Settings, Status
+from simkit.methods.protocol import Context, Data, Estimator
+from simkit.methods.step import Step
 from simkit.models.contract import Model
 from simkit.models.registry import MODELS
 from simkit.numerics.arrays import Floats
+
+
+def settings_of(estimator: Any) -> Settings:
+    """Give the settings of the built-in model that is inside any steps."""
+    return settings_of(estimator.inner) if isinstance(estimator, Step) else estimator.settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +34,29 @@ class Fitted:
 
     sample: Sample
     outcome: Coded
-    layout: Layout
+    estimator: Estimator
+    context: Context
+    data: Data
     design: Design
-    settings: Settings
     estimates: Estimates
+    details: Mapping[str, float]
+
+    @property
+    def layout(self) -> Layout:
+        return self.context.layout
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self.estimator)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Tell a fit with sampling weights, which has no likelihood."""
+        return self.design.sampling_weights is not None
+
+    @property
+    def is_resampled(self) -> bool:
+        return "failed_resamples" in self.details
 
     @property
     def model(self) -> Model:

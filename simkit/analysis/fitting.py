@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from pandas.api.types import is_numeric_dtype
 
-from simkit.analysis.fitted import Fitted
+from simkit.analysis.fitted import Fitted, settings_of
 from simkit.analysis.outcomes import code_outcome, label
 from simkit.analysis.results import Fit
-from simkit.analysis.sample import Sample, take_sample
+from simkit.analysis.sample import Sample, as_table, take_sample
 from simkit.design.batch import CODED_OUTCOME
 from simkit.design.layout import make_layout
 from simkit.design.matrices import Design
 from simkit.errors import SimkitError
-from simkit.inference.estimates import Settings
-from simkit.language.formulas import Formula, parse_formula
-from simkit.methods.built_in import BuiltIn
-from simkit.methods.protocol import Context, Data, Question
-from simkit.models.registry import MODELS, make_settings
+from simkit.estimands.rows import NUMBERS
+from simkit.language.formulas import Formula, parse_for_columns
+from simkit.methods.catalogue import STEPS
+from simkit.methods.composing import built_in, steps_among, with_steps
+from simkit.methods.protocol import Context, Data, Estimator, Question
+from simkit.models.registry import MODELS
 from simkit.study.table_columns import AFFIRMATIVE
 
 
@@ -31,50 +33,84 @@ def fit(
     weights: Any = None,
     event: Any = None,
     order: Sequence[Any] | None = None,
+    seed: int = 1,
     **options: Any,
 ) -> Fit:
     """Fit `formula` to a DataFrame, a mapping of columns or the table in a file.
 
     Rows with a missing value are left out. `weights`, a column's name or an array, says how many times
     each row counts. `event` is the level of a binary outcome that counts as 1, and `order` lists the levels
-    of an ordinal or multinomial one. `options` are those of a study's method, such as `interval`.
+    of an ordinal or multinomial one. `options` are those of a study's method, such as `interval`, and its
+    steps, such as `bootstrap`, whose random numbers follow from `seed`.
     """
-    settings = make_settings(model, **options)
-    parsed = parse_formula(formula)
-    return fit_sample(parsed, take_sample(parsed, data, weights), settings, event, order)
+    return fit_each([estimator_for(model, options)], formula, data, weights, event, order, seed)[0]
 
 
-def fit_sample(
-    formula: Formula,
-    sample: Sample,
-    settings: Settings,
+def estimator_for(model: str, options: Mapping[str, Any]) -> Estimator:
+    steps = steps_among(options)
+    return with_steps(built_in(model, {k: v for k, v in options.items() if k not in STEPS}, steps), steps)
+
+
+def fit_each(
+    estimators: Sequence[Estimator],
+    formula: str,
+    data: Any,
+    weights: Any = None,
     event: Any = None,
     order: Sequence[Any] | None = None,
+    seed: int = 1,
+) -> list[Fit]:
+    """Fit estimators that have the same steps to the same rows."""
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise SimkitError(f"the seed must be a whole number, 0 or more, not {seed!r}.")
+    table, traits = as_table(data), estimators[0].traits
+    weighting = set(traits.sampling_weights.names if traits.sampling_weights else ())
+    if isinstance(weights, str):
+        weighting.add(weights)
+    parsed = parse_for_columns(formula, [str(name) for name in table.frame.columns.tolist()], weighting)
+    sample = take_sample(parsed, table, weights, traits)
+    return [_fit_sample(parsed, sample, estimator, event, order, int(seed)) for estimator in estimators]
+
+
+def _fit_sample(
+    formula: Formula, sample: Sample, estimator: Estimator, event: Any, order: Sequence[Any] | None, seed: int
 ) -> Fit:
-    """Fit a model to rows that are already chosen and checked."""
+    if formula.others and (event is not None or order is not None):
+        raise SimkitError("cbind() has the events first, so it takes no `event` or `order`.")
     if sample.outcome_labels:
         event, order = _by_value_or_label(sample, event, order)
-    outcome = code_outcome(sample.outcome, MODELS[settings.model], sample.source, event, order)
-    layout = make_layout(formula, sample.batch, sample.levels)
+    outcome = code_outcome(sample.outcome, MODELS[settings_of(estimator).model], sample.source, event, order)
     context = Context(
-        layout=layout, outcome=outcome.kind, categories=max(2, len(outcome.labels)), is_one_data_set=True
+        layout=make_layout(formula, sample.batch, sample.levels),
+        outcome=outcome.kind,
+        categories=max(2, len(outcome.labels)),
+        seed=seed,
+        is_one_data_set=True,
     )
-    estimator = BuiltIn(settings)
-    questions = [Question("term", "", (term,)) for term in estimator.check(context)]
+    terms = [Question("term", "", (term,)) for term in estimator.check(context)]
+    details = [Question("detail", name) for name in estimator.traits.details]
     data = Data(replace(sample.batch, columns=sample.batch.columns | {CODED_OUTCOME: outcome.y[None]}))
-    _check_matched_weights(data.design(context), sample.source)
-    answers = estimator.estimate(context, data, questions)
-    return Fit(Fitted(sample, outcome, layout, answers.design, settings, answers.estimates))
+    if formula.has_strata:
+        _check_matched_weights(data.design(context), sample.source)
+    answers = estimator.estimate(context, data, [*terms, *details])
+    # A step may have replaced what the model itself said.
+    numbers: dict[str, Any] = {
+        name: np.stack([getattr(answers.inferences[term], name) for term in terms], axis=1)
+        for name in NUMBERS
+    }
+    found = {question.name: float(answers.inferences[question].estimate[0]) for question in details}
+    estimates = replace(answers.estimates, **numbers)
+    return Fit(Fitted(sample, outcome, estimator, context, data, answers.design, estimates, found))
 
 
-def side_by_side(models: Sequence[str], own_options: Mapping[str, Any], **options: Any) -> list[Settings]:
+def side_by_side(models: Sequence[str], own_options: Mapping[str, Any], **options: Any) -> list[Estimator]:
     """Give each model the common options, and those of `own_options` that are its own."""
     own_options = {name: value for name, value in own_options.items() if value is not None}
     owned = {model: MODELS[model].options if model in MODELS else {} for model in models}
     # One that no model owns goes to them all, to be refused with the reason.
     strays = own_options.keys() - {name for names in owned.values() for name in names}
     return [
-        make_settings(model, **options, **{k: v for k, v in own_options.items() if k in names or k in strays})
+        estimator_for(model, options | {k: v for k, v in own_options.items() if k in names or k in strays})
         for model, names in owned.items()
     ]
 

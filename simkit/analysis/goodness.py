@@ -39,6 +39,24 @@ def is_penalised(fitted: Fitted) -> bool:
 
 def log_likelihood(fitted: Fitted) -> float:
     """Give the log-likelihood at the estimates, without any penalty; under separation, its supremum."""
+    return _of_single_rows(fitted) + _grouping(fitted)[0]
+
+
+def _grouping(fitted: Fitted) -> tuple[float, float]:
+    """Under cbind(), give the logarithm of the binomial coefficients, and the saturated log-likelihood."""
+    groups, formula = fitted.sample.groups, fitted.layout.formula
+    if groups is None or likelihood_of(fitted) != "binomial":
+        return 0.0, 0.0
+    events, others = (np.rint(part.evaluate(groups.batch.columns)) for part in formula.left_side)
+    trials = events + others
+    ways = gammaln(trials + 1) - gammaln(events + 1) - gammaln(others + 1)
+    saturated = xlogy(events, events) + xlogy(others, others) - xlogy(trials, trials)
+    return float(groups.batch.total(ways)[0]), float(groups.batch.total(saturated)[0])
+
+
+def _of_single_rows(fitted: Fitted) -> float:
+    if fitted.is_weighted:
+        return np.nan
     if is_penalised(fitted):
         design = fitted.design
         risks, _ = fitted_means(fitted.model.link, fitted.estimates, design, design)
@@ -49,7 +67,7 @@ def log_likelihood(fitted: Fitted) -> float:
 
 def deviance(fitted: Fitted) -> float:
     """Give the deviance as R does: for the linear model, the residual sum of squares."""
-    design, value = fitted.design, log_likelihood(fitted)
+    design, value = fitted.design, _of_single_rows(fitted) - _grouping(fitted)[1]
     match likelihood_of(fitted):
         case "normal":
             return float(fitted.size * np.exp(-2 * value / fitted.size - 1) / (2 * np.pi))
@@ -61,7 +79,7 @@ def deviance(fitted: Fitted) -> float:
 def null_deviance(fitted: Fitted) -> float:
     """Give the deviance of the same model with only its intercept and offset."""
     design = fitted.design
-    if not design.has_intercept or likelihood_of(fitted) == "conditional":
+    if fitted.is_weighted or not design.has_intercept or likelihood_of(fitted) == "conditional":
         return np.nan
     if likelihood_of(fitted) == "multinomial" and design.offset is None:
         counts = np.bincount(design.y[0].astype(np.int64), row_weights(design)[0])
@@ -85,6 +103,8 @@ def metric(fitted: Fitted, name: str, design: Design) -> float:
 
 def run_test(fitted: Fitted, name: str, terms: tuple[str, ...] = (), groups: int = 10) -> pd.Series:
     """Run a test of fit or a joint test. A factor's name stands for all its coefficients."""
+    if fitted.is_weighted and name in ("hosmer_lemeshow", "pearson"):
+        raise SimkitError(f"under sampling weights, the {name} statistic is not chi-squared.")
     if name in ("hosmer_lemeshow", "pearson") and not fitted.model.predicts:
         fitted.coefficients_for()  # raises, with the reason
     columns = tuple(column for term in terms for column in _coefficients(fitted, term))
@@ -97,9 +117,9 @@ def suitable_tests(fitted: Fitted) -> pd.DataFrame:
     """Run the tests of fit whose chi-squared distribution can be expected to hold here."""
     design, binary = fitted.design, fitted.outcome.kind == "binary"
     names = []
-    if fitted.model.predicts and binary:
+    if fitted.model.predicts and binary and not fitted.is_weighted:
         names += ["hosmer_lemeshow", "pearson"]
-    elif likelihood_of(fitted) == "Poisson":
+    elif likelihood_of(fitted) == "Poisson" and not fitted.is_weighted:
         names += ["pearson"]
     strata = 0 if design.strata is None else len(np.unique(design.strata))
     if 0 < ROWS_A_PATTERN * strata <= fitted.size and len(design.terms) - design.has_intercept == 1:
@@ -116,7 +136,7 @@ def likelihood_ratio(first: Fitted, second: Fitted) -> pd.Series:
     for fitted in (small, large):
         _check_likelihood(fitted)
     _check_nested(small, large)
-    statistic = max(2 * (log_likelihood(large) - log_likelihood(small)), 0.0)
+    statistic = max(2 * (_of_single_rows(large) - _of_single_rows(small)), 0.0)
     df = large.rank - small.rank
     return pd.Series(
         {"statistic": statistic, "df": df, "p_value": chdtrc(df, statistic)}, name="likelihood_ratio"
@@ -141,7 +161,7 @@ def _coefficients(fitted: Fitted, term: str) -> list[str]:
 def _check_likelihood(fitted: Fitted) -> None:
     name, instead = fitted.model.name, "Use fit.test('joint', terms=[...]) on the larger fit."
     misfit = likelihood_of(fitted) in ("Poisson", "normal") and fitted.outcome.kind == "binary"
-    if is_penalised(fitted) or misfit or fitted.settings.covariance != "model":
+    if is_penalised(fitted) or misfit or fitted.settings.covariance != "model" or fitted.is_resampled:
         raise SimkitError(
             f"this {name} fit does not maximise the outcome's own likelihood with its own variance, "
             f"so a likelihood ratio would not be chi-squared. {instead}"

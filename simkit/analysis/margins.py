@@ -15,13 +15,15 @@ from simkit.analysis.outcomes import label
 from simkit.analysis.sample import as_frame, complete_rows, select_columns
 from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
-from simkit.estimands.contrasts import CONTRASTS, standardised_contrast
+from simkit.estimands.contrasts import CONTRASTS
 from simkit.estimands.predictions import ROUNDING, linear_predictor
 from simkit.estimands.rows import Inference
+from simkit.estimands.sums import row_weights
 from simkit.estimands.wald import delta_variance, wald_inference
 from simkit.files.data_files import Table
 from simkit.inference.estimates import STATUS_NAMES
 from simkit.inference.links import inverse_link, mean_slope
+from simkit.methods.protocol import CovariateSampling, Question
 from simkit.numerics.arrays import Flags, Floats
 from simkit.study.table_columns import levels_of
 from simkit.study.uses import Use, Uses
@@ -91,8 +93,12 @@ def contrast(
         raise SimkitError(f"say which two values of {of} to compare, as values=(reference, exposed).")
     sample = fitted.sample
     low, high = (fitted.design_at(sample.frame.assign(**{of: value}), sample.weights) for value in values)
-    estimates, link, level = fitted.coefficients_for(low, high), fitted.model.link, fitted.settings.level
-    found = standardised_contrast(name, link, estimates, fitted.design, low, high, random_covariates, level)
+    fitted.coefficients_for(low, high)  # raises if there are none
+    if fitted.is_resampled and not random_covariates:
+        raise SimkitError("the bootstrap resamples the covariates too, so they cannot be taken as fixed.")
+    pair = tuple(value if isinstance(value, str) else float(value) for value in values)
+    question = Question("contrast", name, of=of, values=pair, covariates=CovariateSampling(random_covariates))
+    found = fitted.estimator.estimate(fitted.context, fitted.data, [question]).inferences[question]
     row: dict[str, Any] = {key: getattr(found, key)[0] for key in NUMBERS}
     row |= {"status": STATUS_NAMES[found.status[0]], "scale": CONTRASTS[name].scale}
     if name != "risk_difference":
@@ -117,7 +123,9 @@ def is_factor(fitted: Fitted, name: str) -> bool:
 def _rows_to_predict(fitted: Fitted, data: Any) -> tuple[Design, Flags, pd.Index]:
     """Give the design of the complete rows, which rows those are, and the labels of all."""
     if data is None:
-        return fitted.design, np.ones(len(fitted.sample.frame), bool), fitted.sample.frame.index
+        rows = fitted.sample.as_given
+        design = fitted.design_at(rows) if fitted.sample.groups else fitted.design
+        return design, np.ones(len(rows), bool), rows.index
     formula = fitted.layout.formula
     uses: dict[str, Uses] = dict.fromkeys(formula.covariates, frozenset({Use.NUMBER}))
     for name in formula.covariates & fitted.levels.keys():
@@ -145,7 +153,7 @@ def _reference_grid(fitted: Fitted, by: Names, at: Mapping[str, Any]) -> tuple[p
         elif name in shown:
             raise SimkitError(f"{name} is continuous. Give its values, as in at={{{name!r}: [1, 2]}}.")
         else:
-            axes[name] = [np.ma.average(np.ma.masked_invalid(column), weights=fitted.sample.weights)]
+            axes[name] = [np.ma.average(np.ma.masked_invalid(column), weights=row_weights(fitted.design)[0])]
     if not 0 < (size := prod(map(len, axes.values()))) <= MOST_GRID_ROWS:
         raise SimkitError(
             f"the reference grid has {size:,} rows, and must have 1 to {MOST_GRID_ROWS:,}. "
@@ -182,7 +190,7 @@ def _linear_combinations(fitted: Fitted, design: Design) -> Inference:
         delta_variance(design.X[0].T, estimates.covariance),
     )
     # Only least squares estimates a variance, and so has t intervals.
-    df = fitted.size - fitted.rank if fitted.model.name == "linear" else None
+    df = fitted.size - fitted.rank if fitted.model.name == "linear" and not fitted.is_resampled else None
     return wald_inference(eta, variance, np.zeros(len(eta), np.int8), fitted.settings.level, df)
 
 

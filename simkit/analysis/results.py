@@ -27,8 +27,9 @@ class Fit:
         self.formula = fitted.layout.formula.text
         self.model = fitted.settings.model
         self.scale = fitted.model.scale
-        self.n_rows = len(fitted.sample.frame)
+        self.n_rows = len(fitted.sample.as_given)
         self.n_dropped = fitted.sample.n_dropped
+        self.details = dict(fitted.details)
         self.event = fitted.outcome.labels[1] if fitted.outcome.kind == "binary" else None
         code = int(fitted.estimates.separation[0])
         self.separation = SEPARATION_NAMES[code] if code >= 0 else None

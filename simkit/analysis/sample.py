@@ -1,7 +1,7 @@
 """Take the rows and columns that a formula uses from a data set, and check them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike, fspath
 from typing import Any
@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simkit.design.batch import Batch
+from simkit.design.batch import CODED_OUTCOME, Batch
+from simkit.design.trials import as_trials
 from simkit.errors import SimkitError
 from simkit.files.data_files import Table, read_table
 from simkit.files.totals import refuse_totals
 from simkit.language.expressions import Expression
 from simkit.language.formulas import Formula
-from simkit.language.functions import is_label, is_missing
+from simkit.language.functions import is_label, is_missing, numeric
 from simkit.language.tree import Name
+from simkit.methods.protocol import Traits
+from simkit.methods.steps.subset import meets
 from simkit.numerics.arrays import Flags, Floats
 from simkit.study.table_columns import LONG_NUMBER, levels_of, read_column
 from simkit.study.uses import Use, Uses, find_uses, formula_parts
@@ -34,6 +37,11 @@ class Sample:
     missing: Mapping[str, int]  # incomplete cells by column
     short_rows: int = 0  # rows of the file that have fewer fields than its header
     outcome_labels: Mapping[Any, str] = field(default_factory=dict)  # the file's labels of its values
+    groups: Sample | None = None  # the rows as they were given, under cbind()
+
+    @property
+    def as_given(self) -> pd.DataFrame:
+        return (self.groups or self).frame
 
     @property
     def weights(self) -> Floats | None:
@@ -45,13 +53,22 @@ class Sample:
         return {name: levels_of(self.frame[name]) for name in _factors(self.frame)}
 
 
-def take_sample(formula: Formula, data: Any, weights: Any = None) -> Sample:
-    """Keep the rows in which the outcome, every term and the weight are known."""
-    table = _as_table(data)
-    source = table.source
-    frame = select_columns(table, find_uses(formula_parts(formula)))
-    complete = complete_rows(frame, (formula.outcome, *formula.right_side), source)
+def take_sample(formula: Formula, data: Any, weights: Any = None, traits: Traits | None = None) -> Sample:
+    """Keep the rows of the estimator's subset in which the outcome, every term and the weights are known.
+
+    The subset comes first because it decides the levels of factors, and of the outcome.
+    """
+    table, subset = as_table(data), traits and traits.subset
+    source, of_steps = table.source, traits.expressions if traits else ()
+    frame = select_columns(
+        table, find_uses([*formula_parts(formula), *((each.root, Use.NUMBER) for each in of_steps)])
+    )
     counts = None if weights is None else _weights(table, weights)
+    if subset:
+        if not (wanted := meets(subset, batch_of(frame))[0]).any():
+            raise SimkitError(f"{source}: the subset is empty, as {subset.text} holds in no row.")
+        frame, counts = frame[wanted], None if counts is None else counts[wanted]
+    complete = complete_rows(frame, (*formula.left_side, *formula.right_side, *of_steps), source)
     if counts is not None:
         complete &= ~np.isnan(counts)
     missing = {}
@@ -60,16 +77,43 @@ def take_sample(formula: Formula, data: Any, weights: Any = None) -> Sample:
         if counts is not None:
             gaps[weights if isinstance(weights, str) else "weights"] = int(np.isnan(counts).sum())
         missing = {name: count for name, count in gaps.items() if count}
-    used = complete if counts is None else complete & (counts > 0)
+    used = complete.copy() if counts is None else complete & (counts > 0)
+    if traits and traits.sampling_weights and used.any():
+        used[used] = _weighs_something(traits.sampling_weights, frame[used], source)
     if not used.any():
         cause = f" Missing values: {listed(missing)}." if missing else ""
-        raise SimkitError(f"{source} has no complete row{'' if counts is None else ' with weight'}.{cause}")
+        raise SimkitError(f"{source} has no complete row{' with weight' if complete.any() else ''}.{cause}")
     frame = frame if used.all() else frame[used]
     batch = batch_of(frame, None if counts is None else counts[used])
     check_finite(frame, batch, formula, source)
     outcome, root = _outcome(formula, frame, batch, source), formula.outcome.root
     labels = table.value_labels.get(root.name, {}) if isinstance(root, Name) else {}
-    return Sample(source, frame, batch, outcome, int((~complete).sum()), missing, table.short_rows, labels)
+    sample = Sample(source, frame, batch, outcome, int((~complete).sum()), missing, table.short_rows, labels)
+    return _of_trials(formula, sample) if formula.others else sample
+
+
+def _weighs_something(weight: Expression, frame: pd.DataFrame, source: str) -> Flags:
+    weights = numeric(_finite_values(weight, batch_of(frame).columns, frame, source))
+    if (negative := weights < 0).any():
+        raise SimkitError(
+            f"{source}, row {frame.index[negative.argmax()]}: the sampling weight is "
+            f"{weights[negative][0]:g}, and cannot be negative."
+        )
+    return weights > 0
+
+
+def _of_trials(formula: Formula, groups: Sample) -> Sample:
+    """Give each row of cbind(events, others) a weighted row for its events, and one for its others."""
+    try:
+        trials = as_trials(formula, groups.batch)
+    except SimkitError as error:
+        raise SimkitError(f"{groups.source}: {error}") from None
+    if not len(used := np.flatnonzero(trials.row_weights[0])):
+        raise SimkitError(f"{groups.source}: both counts of cbind() are 0 in every row.")
+    frame = groups.frame.iloc[used // 2]
+    outcome = pd.Series(trials.columns[CODED_OUTCOME][0, used], frame.index, name=formula.outcome.text)
+    batch = batch_of(frame, trials.row_weights[0, used])
+    return replace(groups, frame=frame, batch=batch, outcome=outcome, outcome_labels={}, groups=groups)
 
 
 def complete_rows(frame: pd.DataFrame, parts: tuple[Expression, ...], source: str) -> Flags:
@@ -129,7 +173,7 @@ def listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} in {name}" for name, count in counts.items())
 
 
-def _as_table(data: Any) -> Table:
+def as_table(data: Any) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, str | PathLike):

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simkit.analysis import fitting
 from simkit.analysis.describe import data_in_words
 from simkit.analysis.fitted import Fitted
-from simkit.analysis.fitting import fit_sample
-from simkit.analysis.sample import take_sample
 from simkit.analysis.starter import scalar, write_study
 from simkit.design.layout import level_name
 from simkit.errors import SimkitError
 from simkit.files.data_files import read_table
 from simkit.inference.estimates import Status
-from simkit.language.formulas import Factor, parse_formula
-from simkit.models.registry import make_settings
+from simkit.language.formulas import Factor, parse_for_columns
 from simkit.numerics.arrays import Floats
 
 MOST_ROWS_TO_DOUBLE = 10_000  # beyond this, other sizes would only slow the study down
@@ -100,19 +98,23 @@ def write_imitation(
 
 
 def _generating_fit(file: Path, text: str, event: str | None, sheet: str | None) -> tuple[Fitted, str]:
-    formula = parse_formula(text)
+    table = read_table(file, sheet)
+    formula = parse_for_columns(text, [str(name) for name in table.frame.columns])
     if formula.has_strata:
         raise SimkitError(
             "a study cannot be made from a formula with strata(), whose model leaves the risks unknown. "
             "Use C() for a few large strata, or `matched` in a study of your own."
         )
-    sample = take_sample(formula, read_table(file, sheet))
-    fit = fit_sample(formula, sample, make_settings("logistic", interval="none"), event)
+    if formula.others:
+        raise SimkitError(
+            "a study is made from one row for each subject, so its formula cannot have cbind()."
+        )
+    fit = fitting.fit(text, table, "logistic", event=event, interval="none")
     method = "The true coefficients are the maximum-likelihood estimates from your data."
     if np.ptp(fit.fitted.outcome.y) == 0:
         raise SimkitError(f"{file}: the outcome is the same in every row, so it shows no effect to imitate.")
     if fit.separation != "none":
-        fit = fit_sample(formula, sample, make_settings("firth", interval="none"), event)
+        fit = fitting.fit(text, table, "firth", event=event, interval="none")
         method = "Your data are separated, so the true coefficients are Firth's estimates from them."
     fit.fitted.coefficients_for()  # raises unless they are finite
     return fit.fitted, method

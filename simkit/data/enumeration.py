@@ -97,7 +97,11 @@ def _patterns(process: Process) -> Enumeration:
         raise SimkitError(
             "enumeration needs a fixed design, so rows cannot be resampled or sampled by outcome."
         )
-    if not isinstance(outcome, Name) or outcome_of(process, process.formula.outcome).kind != "binary":
+    if (
+        process.formula.others
+        or not isinstance(outcome, Name)
+        or outcome_of(process, process.formula.outcome).kind != "binary"
+    ):
         raise SimkitError("enumeration needs an outcome that is a variable with the values 0 and 1.")
     read = (process.analysed | process.selectors) - {outcome.name}
     if name := min(read - process.held, default=None):

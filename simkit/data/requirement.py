@@ -11,7 +11,8 @@ from simkit.data.population_cache import remembered
 from simkit.data.samples import Sampler, expected_rows, gather
 from simkit.data.solving import solve
 from simkit.data.streams import Attempt, block_size, candidate_rows
-from simkit.design.batch import Batch
+from simkit.design.batch import CODED_OUTCOME, Batch
+from simkit.design.trials import as_trials
 from simkit.errors import SimkitError
 from simkit.inference.estimates import SEPARATION_NAMES
 from simkit.inference.separation import separation_of
@@ -54,20 +55,25 @@ def meets_requirement(process: Process, batch: Batch) -> Flags:
     """Flag the data sets that pass."""
     condition = process.require or Expression(1.0)
     with placed(process.places["require"]):
-        y, n_rows = numeric(process.formula.outcome.evaluate(batch.columns)), batch.total(1.0)
-        facts: dict[str, Any] = {"n_rows": n_rows, "events": batch.total(y), "nonevents": batch.total(y == 0)}
+        trials = as_trials(process.formula, batch)
+        y = trials.columns.get(CODED_OUTCOME, numeric(process.formula.outcome.evaluate(trials.columns)))
+        facts: dict[str, Any] = {
+            "n_rows": trials.total(1.0),
+            "events": trials.total(y),
+            "nonevents": trials.total(y == 0),
+        }
         facts["n_events"] = facts["events"]
         if condition.names & {"separated", "separation"}:
-            codes = separation_of(layout_of(process, process.formula).design(batch))
+            codes = separation_of(layout_of(process, process.formula).design(trials))
             if (codes < 0).any():
                 raise SimkitError("separation is defined only for an outcome that is 0 or 1.")
             facts |= {"separated": (codes > 0) * 1.0, "separation": np.array(SEPARATION_NAMES, object)[codes]}
 
         def over_rows(call: Call) -> Any:
             total = batch.total(numeric(Expression(call.arguments[0]).evaluate(batch.columns)))
-            return total if call.function == "sum" else total / n_rows
+            return total if call.function == "sum" else total / batch.total(1.0)
 
-        return np.broadcast_to(np.abs(numeric(condition.evaluate(facts, over_rows))) > 0, len(n_rows))
+        return np.broadcast_to(np.abs(numeric(condition.evaluate(facts, over_rows))) > 0, len(batch.n_rows))
 
 
 def check_requirement(process: Process) -> None:

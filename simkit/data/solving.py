@@ -91,7 +91,7 @@ def _regression(process: Process, solved: Solved, regression: Regression) -> Sol
     solution = _solution(
         regression, lambda scale: Weighted(linear_predictor(0.0, scale, slopes, offset), weights), spread
     )
-    if KEEP not in process.variables:
+    if KEEP not in (process.original or process).variables:
         _check_risks(regression, solution, slopes, offset)
         regression = replace(regression, cap=True)  # the tails reach beyond any sample
     return solution if population.exact else _refined(process, solved, regression, solution)

@@ -18,7 +18,8 @@ class Batch:
 
     columns: dict[str, NDArray[Any]]  # floats or text; (R, N), or (1, N) if all replicates share it
     n_rows: Integers  # (R,)
-    weights: Floats | None = None  # (R, N)
+    weights: Floats | None = None  # (R, N): frequencies
+    sampling_weights: Any = None  # (R, N): positive, with a mean of 1
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -49,9 +50,25 @@ class Batch:
             name: column if shared and len(column) == 1 else column[replicates]
             for name, column in self.columns.items()
         }
-        return Batch(
-            columns, self.n_rows[replicates], None if self.weights is None else self.weights[replicates]
+        weights = (
+            None if each is None else each[replicates] for each in (self.weights, self.sampling_weights)
         )
+        return Batch(columns, self.n_rows[replicates], *weights)
+
+    def keep_rows(self, kept: Flags) -> Batch:
+        """Give the rows that are `kept` (R, N), in their order."""
+        n_rows = kept.sum(axis=1)
+        order = np.argsort(~kept, axis=1, kind="stable")[:, : max(n_rows.max(), 1)]
+        return self.take_rows(order, n_rows)
+
+    def take_rows(self, rows: Integers, n_rows: Integers) -> Batch:
+        """Give the first `n_rows` of each replicate's `rows` (R, M)."""
+        columns = {name: np.take_along_axis(column, rows, axis=1) for name, column in self.columns.items()}
+        weights = (
+            None if each is None else np.take_along_axis(each, rows, axis=1)
+            for each in (self.weights, self.sampling_weights)
+        )
+        return Batch(columns, n_rows, *weights)
 
     def total(self, values: Any) -> Floats:
         """Sum over each replicate's rows, with their weights."""

@@ -53,6 +53,8 @@ class Layout:
         weights = (
             None if batch.weights is None else np.array(np.broadcast_to(batch.weights, shape), order="C")
         )
+        if batch.sampling_weights is not None:
+            weights *= batch.sampling_weights
         return Design(
             self.terms,
             X,
@@ -62,6 +64,7 @@ class Layout:
             offset,
             _strata(formula.strata, batch) if formula.strata else None,
             categories,
+            batch.sampling_weights,
         )
 
     def matrix(self, batch: Batch, reference: Batch | None = None) -> Floats:

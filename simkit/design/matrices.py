@@ -1,6 +1,6 @@
 """A formula applied to a batch: the arrays that models are fitted to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ class Design:
     offset: Floats | None = None  # (R, N)
     strata: Integers | None = None  # (R, N); any codes, in any order
     categories: int = 2  # how many values a categorical outcome could take, whether seen or not
+    sampling_weights: Floats | None = None  # (R, N): the part of `weights` that is no frequency
     # Work that one method leaves for the next. A copy with other arrays starts without it.
     shared: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -35,6 +36,8 @@ class Design:
         counts = (np.arange(self.y.shape[1]) < self.n_rows[:, None]) * (
             1.0 if self.weights is None else self.weights
         )
+        if self.sampling_weights is not None:
+            counts /= self.sampling_weights
         return np.rint(counts.sum(axis=1)).astype(np.int64), np.rint((counts * self.y).sum(axis=1))
 
     @property
@@ -50,7 +53,11 @@ def basis_of(design: Design) -> Basis:
 
 
 def standardise(design: Design, allowed: Flags | None = None, merge: bool = True) -> Basis:
-    return orthonormal_basis(design.X, design.y, design.n_rows, design.weights, design.offset, allowed, merge)
+    given = design.X, design.y, design.n_rows, design.weights, design.offset, allowed
+    if design.sampling_weights is None:
+        return orthonormal_basis(*given, merge)
+    basis = orthonormal_basis(*given, merge=False)  # a sandwich needs each row's own weight
+    return basis._replace(extra=np.take_along_axis(design.sampling_weights, basis.source, axis=1))
 
 
 def without_rows(design: Design, basis: Basis, which: Integers, dropped: Flags) -> Basis:
@@ -60,4 +67,6 @@ def without_rows(design: Design, basis: Basis, which: Integers, dropped: Flags) 
     weights[job, basis.source[which[job], row]] = basis.weights[which[job], row]
     offset = None if design.offset is None else design.offset[which]
     rest = Design(design.terms, design.X[which], design.y[which], design.n_rows[which], weights, offset)
+    if design.sampling_weights is not None:
+        rest = replace(rest, sampling_weights=design.sampling_weights[which])
     return standardise(rest, basis.identified[which])

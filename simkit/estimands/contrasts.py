@@ -1,7 +1,7 @@
 """Risk ratios, risk differences and odds ratios, standardised over the sample."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,7 +73,8 @@ def standardised_contrast(
     estimate = contrast.transform(risk1) - contrast.transform(risk0)
 
     slope0, slope1 = contrast.slope(risk0)[:, None], contrast.slope(risk1)[:, None]
-    variance = delta_variance(slope1 * gradient1 - slope0 * gradient0, estimates.covariance)
+    gradient = slope1 * gradient1 - slope0 * gradient0
+    variance = delta_variance(gradient, estimates.covariance)
     if estimates.covariance is not None:
         # Where a constraint pins the contrast at 0, the two gradients cancel but for rounding.
         apart = delta_variance(
@@ -83,9 +84,13 @@ def standardised_contrast(
     df = None
     if random_covariates:
         influence = slope1 * (means1 - risk1[:, None]) - slope0 * (means0 - risk0[:, None])
-        spread = average(influence**2, design)
+        weights = 1.0 if design.sampling_weights is None else design.sampling_weights
+        spread = average(weights * influence**2, design)
         if held is not None:
-            spread = held.share * _spread_within(influence, held.order, design) + (1 - held.share) * spread
+            spread = (
+                held.share * _spread_within(weights * influence, held.order, design)
+                + (1 - held.share) * spread
+            )
         # Where the model makes the contrast the same in every row, only rounding is left.
         constant = spread <= 1e-20 * ((slope0[:, 0] * risk0) ** 2 + (slope1[:, 0] * risk1) ** 2)
         if groupings:
@@ -95,6 +100,9 @@ def standardised_contrast(
             df = np.fmin(group_df * (variance / between) ** 2, 1e9)  # Satterthwaite's
         else:
             variance += np.where(constant, 0.0, spread) / sample_size(design)
+        if estimates.scores is not None:
+            shared = _covariance_with_fit(influence, gradient, estimates, design)
+            variance = np.maximum(variance + 2 * np.where(constant, 0.0, shared), 0.0)
 
     status = overall_status(estimates.status)
     fitted = status < Status.INFINITE
@@ -109,6 +117,8 @@ def standardised_mean(
     """Give the means (R, N) of the rows in `setting`, their average (R,) and its gradient (R, p)."""
     eta = linear_predictor(estimates, setting)
     means = inverse_link(link, eta)
+    if estimates.covariance is None:  # there is no use for a gradient, which costs as much again
+        return means, average(means, design), np.zeros_like(estimates.estimate)
     weighted = Design(setting.terms, setting.X, design.y, design.n_rows, design.weights)
     gradient = column_totals(mean_slope(link, eta), weighted) / sample_size(design)[:, None]
     return means, average(means, design), gradient
@@ -117,7 +127,18 @@ def standardised_mean(
 def _spread_within(values: Floats, order: Integers, design: Design) -> Floats:
     """Estimate the variance given the held covariates, from differences between neighbours in their order."""
     ordered = np.take_along_axis(values, order, axis=1)
-    return average(np.diff(ordered, axis=1, prepend=ordered[:, :1]) ** 2 / 2, design)
+    squares = np.diff(ordered, axis=1, prepend=ordered[:, :1]) ** 2 / 2
+    return average(squares if design.sampling_weights is None else squares / design.sampling_weights, design)
+
+
+def _covariance_with_fit(influence: Floats, gradient: Floats, estimates: Any, design: Design) -> Floats:
+    """Give the covariance between averaging over the rows and fitting to them.
+
+    It is 0 in a model that is right for the rows as sampled, but weights may depend on the outcome.
+    """
+    direction = np.cumsum(estimates.bread * gradient[:, None, :], axis=2)[:, :, -1]
+    moves = linear_predictor(replace(estimates, estimate=direction), replace(design, offset=None))
+    return average(influence * moves * estimates.scores[:, : moves.shape[1]], design)
 
 
 def _on_boundary(link: str, risk: Floats, other: Floats) -> Floats:

@@ -75,6 +75,9 @@ class Estimates:
     separation: Codes  # (R,)
     covariance: Floats | None = None  # (R, q, q)
     log_likelihood: Floats | None = None  # (R,); its supremum under separation
+    # Under sampling weights, a row moves the coefficients by bread @ x times its score.
+    bread: Floats | None = None  # (R, q, q)
+    scores: Floats | None = None  # (R, N or more)
 
     @classmethod
     def empty(cls, terms: tuple[str, ...], replicates: int) -> Self:

@@ -1,4 +1,4 @@
-"""The logistic, probit and Poisson log-likelihoods, as `newton` calls them."""
+"""The logistic, probit, Poisson and normal log-likelihoods, as `newton` calls them."""
 
 import math
 
@@ -100,6 +100,21 @@ def _probit(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
     return value
 
 
+@entry
+def _normal(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
+    """Take the variance to be 1, since a sandwich does not depend on it."""
+    rows, value = work.rows, spread(0.0)
+    combine(sample.X, sample.columns, sample.n, beta, sample.offset, rows[0])
+    for i in range(0, sample.n, WIDTH):
+        weight, residual = load(sample.weights, i), load(sample.y, i) - load(rows, (0, i))
+        store(rows, (1, i), weight)
+        store(rows, (2, i), weight * residual)
+        value = fma(weight * residual, residual, value)
+    cross_products(sample.X, sample.columns, sample.n, rows[1], rows[2], work.information, work.score)
+    return -0.5 * total(value)
+
+
+NORMAL = Likelihood(_normal)
 LOGISTIC = Likelihood(_logistic)
 POISSON = Likelihood(_poisson)
 PROBIT = Likelihood(_probit)

@@ -1,55 +1,76 @@
-"""Sandwich covariances, HC0 to HC3, for models with a log or an identity link (MacKinnon and White, 1985)."""
+"""Sandwich covariances over rows' scores, HC0 to HC3 (MacKinnon and White, 1985).
+
+Any likelihood will do that leaves each row's weighted information in `work.rows[1]`, and its weighted
+score in `work.rows[2]`, both with respect to the linear predictor.
+"""
 
 import math
 
 import numpy as np
 
-from simkit.numerics.algebra import combine, cross_products, whiten
+from simkit.inference.estimates import Estimates
+from simkit.numerics.algebra import cross_products, whiten
 from simkit.numerics.arrays import Floats
 from simkit.numerics.basis import Basis
-from simkit.numerics.newton import sample_of
-from simkit.numerics.vectors import WIDTH, aligned, entry, exp, if_above, load, spread, store
+from simkit.numerics.newton import REPORTED, Evaluate, Likelihood, Work, sample_of
+from simkit.numerics.vectors import WIDTH, aligned, entry, if_above, load, store
 
 COVARIANCES = ("HC0", "HC1", "HC2", "HC3")
 
 
 def sandwich_root(
-    kind: str, basis: Basis, inflation: Floats, beta: Floats, root: Floats, log_link: bool
-) -> Floats:
-    """Give a root (R, p, p) of the sandwich whose bread is root'root. HC1 multiplies by `inflation` (R,)."""
+    kind: str, likelihood: Likelihood, basis: Basis, inflation: Floats, beta: Floats, root: Floats
+) -> tuple[Floats, Floats]:
+    """Give a root (R, p, p) of the sandwich whose bread is root'root. HC1 multiplies by `inflation` (R,).
+
+    Under sampling weights, which are `basis.extra`, also give the weighted scores of the design's rows.
+    """
     _, p, N = basis.X.shape
-    result = np.zeros_like(root)
+    result, scores = np.zeros_like(root), np.zeros_like(basis.extra)
     power = {"HC2": 1, "HC3": 2}.get(kind, 0)
-    _sandwich(
-        basis, beta, root, log_link, power, aligned(p + 2, N), aligned(3, N), np.empty((p + 1, p)), result
-    )
+    room = likelihood.work(basis), aligned(p + 2, N), np.empty((p + 1, p))
+    _sandwich(likelihood.pointer, basis, beta, root, power, *room, result, scores)
     if kind == "HC1":
         result *= np.sqrt(inflation)[:, None, None]
-    return result
+    return result, scores
+
+
+def add_influence(estimates: Estimates, bread: Estimates, scores: Floats) -> None:
+    """Keep what a contrast needs to tell how each row moves the coefficients."""
+    if scores.shape[1] and bread.covariance is not None:
+        estimates.bread, estimates.scores = np.nan_to_num(bread.covariance), scores
 
 
 @entry
 def _sandwich(
+    evaluate: Evaluate,
     basis: Basis,
     beta: Floats,
     root: Floats,
-    log_link: bool,
     power: int,
+    work: Work,
     whitened: Floats,
-    rows: Floats,
     meat: Floats,
     result: Floats,
+    scores: Floats,
 ) -> None:
+    rows = work.rows
     for r in range(len(beta)):
         sample = sample_of(basis, r)
         k, n = sample.columns, sample.n
-        combine(sample.X, k, n, beta[r], sample.offset, rows[0])
-        whiten(sample.X, k, n, root[r], whitened, np.bool_(True), rows[1])
+        evaluate(sample, beta[r], work, REPORTED)
+        whiten(sample.X, k, n, root[r], whitened, np.bool_(True), rows[0])
+        if len(sample.extra):
+            for i in range(basis.rows[r]):
+                scores[r, basis.source[r, i]] = rows[2, i] * sample.extra[i] / sample.weights[i]
         for i in range(0, n, WIDTH):
-            mean = exp(load(rows, (0, i))) if log_link else load(rows, (0, i))
-            residual = load(sample.y, i) - mean
-            square = load(sample.weights, i) * residual * residual
-            room = 1.0 - load(rows, (1, i)) * (mean if log_link else spread(1.0))
+            # A row stands for several equal ones, and each has its own share of the score and the leverage.
+            weight, score = load(sample.weights, i), load(rows, (2, i))
+            share = if_above(weight, 0.0, 1.0 / weight, 0.0)
+            if len(sample.extra):
+                share = share * load(sample.extra, i)
+            square = share * score * score
+            room = 1.0 - share * load(rows, (1, i)) * load(rows, (0, i))
             for _ in range(power):  # a row with leverage 1 has no residual, and adds nothing
                 square = if_above(room, 1e-9, square / room, 0.0)
             store(rows, (2, i), square)

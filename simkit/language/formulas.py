@@ -1,6 +1,6 @@
 """A model's formula: its outcome, terms, offset and strata, each made of expressions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from simkit.errors import SimkitError
 from simkit.language.expressions import Expression
 from simkit.language.parsing import MAX_LENGTH
 from simkit.language.tree import Call, Node, spell
-from simkit.language.wilkinson import Part, expand
+from simkit.language.wilkinson import DOT, SET_ASIDE, Part, expand
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,11 @@ class Formula:
     terms: tuple[tuple[Factor, ...], ...]
     offsets: tuple[Expression, ...] = ()
     strata: tuple[Expression, ...] = ()
+    others: Expression | None = None  # of cbind(events, others), whose events are the `outcome`
+
+    @property
+    def left_side(self) -> tuple[Expression, ...]:
+        return (self.outcome, self.others) if self.others else (self.outcome,)
 
     @property
     def has_offset(self) -> bool:
@@ -56,7 +61,7 @@ class Formula:
 
     @cached_property
     def variables(self) -> frozenset[str]:
-        return self.covariates | self.outcome.names
+        return self.covariates.union(*(part.names for part in self.left_side))
 
     @cached_property
     def definition(self) -> str:
@@ -66,7 +71,8 @@ class Formula:
             for term in self.terms
         )
         others = [tuple(part.root for part in parts) for parts in (self.offsets, self.strata)]
-        return spell((self.outcome.root, float(self.has_intercept), terms, *others))
+        outcome = (self.outcome.root, self.others.root) if self.others else self.outcome.root
+        return spell((outcome, float(self.has_intercept), terms, *others))
 
     def __hash__(self) -> int:
         return hash(self.definition)
@@ -82,7 +88,8 @@ class Formula:
         offsets, strata = (
             tuple(part.bind(constants) for part in parts) for parts in (self.offsets, self.strata)
         )
-        return Formula(self.text, self.outcome.bind(constants), self.has_intercept, terms, offsets, strata)
+        outcome, others = self.outcome.bind(constants), self.others and self.others.bind(constants)
+        return Formula(self.text, outcome, self.has_intercept, terms, offsets, strata, others)
 
 
 def parse_formula(text: str, blocks: Mapping[str, Sequence[str]] | None = None) -> Formula:
@@ -96,10 +103,22 @@ def parse_formula(text: str, blocks: Mapping[str, Sequence[str]] | None = None) 
     return _parse(text, tuple((name, tuple(members)) for name, members in (blocks or {}).items()))
 
 
+def parse_for_columns(text: str, columns: Sequence[str], weighting: Collection[str] = ()) -> Formula:
+    """Read a formula in which `.` stands for each column that has no other part to play."""
+    if not isinstance(text, str) or DOT not in text:
+        return parse_formula(text)
+    formula = parse_formula(text, {DOT: (), SET_ASIDE: columns})
+    parts = (*formula.left_side, *formula.offsets, *formula.strata)
+    taken = set(weighting).union(*(part.names for part in parts))
+    others = [name for name in columns if name not in taken]
+    return parse_formula(text, {DOT: others, SET_ASIDE: [name for name in columns if name in taken]})
+
+
 @lru_cache(maxsize=1024)
 def _parse(text: str, blocks: tuple[tuple[str, tuple[str, ...]], ...]) -> Formula:
     expanded = expand(text, dict(blocks))
     outcome = _factor(expanded.outcome)
+    others = _plain(expanded.others.root, expanded.others.name) if expanded.others else None
     if outcome.coding == "scale":
         raise SimkitError("scale() cannot be used on the outcome.")
     terms, offsets, strata = [], [], []
@@ -112,7 +131,7 @@ def _parse(text: str, blocks: tuple[tuple[str, tuple[str, ...]], ...]) -> Formul
             case _:
                 terms.append(tuple(map(_factor, term)))
     return Formula(
-        text, outcome.expression, expanded.has_intercept, tuple(terms), tuple(offsets), tuple(strata)
+        text, outcome.expression, expanded.has_intercept, tuple(terms), tuple(offsets), tuple(strata), others
     )
 
 

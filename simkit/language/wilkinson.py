@@ -6,6 +6,7 @@ Each part of a term, such as `x` or `I(x^2)`, is parsed as an expression from th
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from simkit.errors import SimkitError, unknown
@@ -15,14 +16,17 @@ from simkit.language.terms import WRAPPERS, name_of_call
 from simkit.language.tree import Call, Name, Node
 
 MAX_TERMS = 1_000
+DOT = "."  # the block of a data set's other columns
+SET_ASIDE = "`"  # the block of those that it leaves out, and that a formula may remove all the same
 _MAX_PRODUCTS = 20_000  # that one operator may list, before repeats are dropped
 
 _PIECE = re.compile(r"`(?P<quoted>[^`]+)`|(?P<call>[\w.]+\s*\()|(?P<word>[\w.]+)|(?P<sign>%\w*%|\*\*|\S)")
+_CBIND = re.compile(r"cbind\s*\(")
 _ARITHMETIC = "Put arithmetic and comparisons inside I(), as in I(x / 10) or I(x > 0)."
 _HINTS = frozendict(
     {
         "": "It ends where a term or a bracket is needed.",
-        ".": "Name each covariate in place of the dot.",
+        ".": "In a study, name each covariate, or a block, in place of the dot.",
         "|": "There are no random effects; strata() conditions on groups.",
         "~": "It takes one ~, with one outcome on the left.",
         ",": "Join terms with +.",
@@ -54,6 +58,7 @@ class Expanded(NamedTuple):
     outcome: Part
     has_intercept: bool
     terms: list[Term]  # main effects first, then two-way interactions, and so on
+    others: Part | None  # of cbind(events, others)
 
 
 class _Token(NamedTuple):
@@ -64,18 +69,21 @@ class _Token(NamedTuple):
 
 def expand(text: str, blocks: Blocks) -> Expanded:
     """Read a formula, in which a block's name stands for the sum of its columns."""
-    tokens = _tokens(text, blocks)
+    tokens, others = _tokens(text, blocks), None
+    if len(tokens[0].parts or ()) == 2 and _CBIND.match(tokens[0].text):
+        events, others = tokens[0].parts or ()
+        tokens[0] = tokens[0]._replace(parts=(events,))
     tilde = tokens.index(_Token("~")) if _Token("~") in tokens else 0
     left = [token for token in tokens[:tilde] if token not in (_Token("("), _Token(")"))]
     if len(left) != 1 or len(left[0].parts or ()) != 1:
         hint = "Put arithmetic and comparisons inside I(), as in I(y == 1)." if left else "Write `y ~ x`."
         raise SimkitError(f"the formula {text[:200]!r} needs one outcome on the left of ~. {hint}")
     ((outcome,),) = _Parser(text, tokens[:tilde]).side()
-    right = _Parser(text, tokens[tilde + 1 :])
+    right = _Parser(text, tokens[tilde + 1 :], blocks.get(SET_ASIDE, ()))
     terms = right.side()
     if len(terms) > MAX_TERMS:
         raise SimkitError(f"the formula has {len(terms):,} terms, and the limit is {MAX_TERMS:,}.")
-    return Expanded(outcome, right.has_intercept, sorted(terms, key=len))
+    return Expanded(outcome, right.has_intercept, sorted(terms, key=len), others)
 
 
 def for_member(text: str, blocks: Blocks) -> list[str]:
@@ -91,24 +99,43 @@ def for_member(text: str, blocks: Blocks) -> list[str]:
 
 
 def _tokens(text: str, blocks: Blocks) -> list[_Token]:
-    tokens, end = [], 0
+    tokens, end = list[_Token](), 0
     calls: dict[Node, Part] = {}  # a call keeps the name of its first spelling
     while piece := _PIECE.search(text, end):
         end = _end_of_call(text, piece.start()) if piece["call"] else piece.end()
         typed = text[piece.start() : end]
-        if piece["call"]:
+        if piece["call"] and _CBIND.match(typed):
+            if tokens:
+                raise SimkitError("cbind(events, others) can only be the whole left side of a formula.")
+            tokens.append(_Token(typed, _counts(typed)))
+        elif piece["call"]:
             members = for_member(typed, blocks)
             parts = [Part(parse(member, WRAPPERS).root, name_of_call(member)) for member in members]
             tokens.append(
                 _Token(typed, tuple(calls.setdefault(part.root, part) for part in parts), members != [typed])
             )
-        elif piece["sign"] or typed == "." or re.fullmatch(NUMBER, typed):
+        elif piece["sign"] or (typed == DOT and DOT not in blocks) or re.fullmatch(NUMBER, typed):
             tokens.append(_Token("^" if typed == "**" else typed.translate(TYPOGRAPHY)))
         else:
             name = piece["quoted"] or typed
             columns = tuple(Part(Name(column), column) for column in blocks.get(name, [name]))
             tokens.append(_Token(typed, columns, name in blocks))
     return tokens
+
+
+def _counts(call: str) -> tuple[Part, ...]:
+    """Read the two arguments of cbind(), each under the text that was typed."""
+    depth, cuts = 0, [call.index("(")]
+    for token in TOKEN.finditer(call):
+        depth += (token[0] in ("(", "[")) - (token[0] in (")", "]"))
+        if token[0] == "," and depth == 1:
+            cuts.append(token.start())
+    texts = [call[start + 1 : end].strip() for start, end in pairwise([*cuts, len(call) - 1])]
+    if len(texts) != 2 or not all(texts):
+        raise SimkitError(
+            "cbind() takes two counts, of events and of others, as in cbind(deaths, n - deaths)."
+        )
+    return tuple(Part(parse(text, WRAPPERS).root, text) for text in texts)
 
 
 def _end_of_call(text: str, start: int) -> int:
@@ -126,6 +153,7 @@ class _Parser:
 
     text: str
     tokens: list[_Token]
+    set_aside: Sequence[str] = ()
     place: int = 0
     depth: int = 0  # in brackets
     has_intercept: bool = True
@@ -164,7 +192,10 @@ class _Parser:
             )
         terms = self.product()
         _check_operands("-", terms)
-        if strangers := [part.name for part in _parts(terms) if part not in named]:
+        strangers = [part.name for part in _parts(terms) if part not in named]
+        if any(token.text == DOT for token in self.tokens):
+            strangers = [name for name in strangers if name not in self.set_aside]
+        if strangers:
             cause = unknown("term", strangers[0], [part.name for part in named])
             raise SimkitError(f"- has nothing to remove: {cause} For a difference, write I(x - z).")
         return terms

@@ -1,9 +1,10 @@
 """One of simkit's own models, as an estimator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+from simkit.errors import SimkitError
 from simkit.inference.estimates import Request, Settings
 from simkit.methods.protocol import Context, Data, Question, Traits
 from simkit.methods.single_fit import Fits, SingleFit
@@ -34,11 +35,25 @@ class BuiltIn(SingleFit):
         formula, terms = context.layout.formula, context.layout.terms
         shape = {"has_strata": formula.has_strata, "has_offset": formula.has_offset}
         check_design(self.settings, terms=terms, outcome=context.outcome, **shape)
+        binomial = MODELS[self.settings.model].outcomes == ("binary",)
+        if formula.others and binomial and self.settings.covariance.startswith("HC"):
+            raise SimkitError(
+                "with cbind(), a sandwich may take whole groups or their members to be independent, and the "
+                "errors differ. Give each subject a row, or use the model's own covariance."
+            )
         return MODELS[self.settings.model].reported_terms(terms, context.categories)
 
     def can_answer(self, question: Question) -> bool:
         return question.name in ("joint", "breslow_day") or MODELS[self.settings.model].predicts
 
     def fit(self, context: Context, data: Data, terms: Sequence[str], whole: bool) -> Fits:
-        estimates = fit_model(data.design(context), self.settings, Request(frozenset(terms), whole))
+        settings = self._for_estimates_only if data.estimates_only else self.settings
+        estimates = fit_model(data.design(context), settings, Request(frozenset(terms), whole))
         return Fits(estimates, drops_aliases=self.settings.algorithm != "r_glm")  # that one says what R would
+
+    @cached_property
+    def _for_estimates_only(self) -> Settings:
+        model = MODELS[self.settings.model]
+        test = "wald" if "wald" in model.tests else self.settings.test
+        covariance = "model" if "model" in model.covariances else self.settings.covariance
+        return replace(self.settings, interval="none", test=test, covariance=covariance)

@@ -1,8 +1,8 @@
 """What every way of estimating has in common. It turns a batch of replicates into answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from simkit.design.matrices import Design, Outcome
 from simkit.errors import SimkitError
 from simkit.estimands.rows import Inference
 from simkit.inference.estimates import Estimates
+from simkit.language.expressions import Expression
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,25 @@ class Traits:
     is_marginal: bool = False  # like GEE, it aims at the ordinary model's limit by other means
     is_consistent: bool = False  # it converges to the coefficients whenever its model is right
     random_intercept: str | None = None  # the groups of a mixed model
+    groups: str | None = None  # the variable within whose values it takes rows to be dependent
+    expressions: tuple[Expression, ...] = ()  # over rows, that its steps read
+    subset: Expression | None = None
+    sampling_weights: Expression | None = None
+    details: tuple[str, ...] = ()  # its steps' by-products
+
+    def reading(self, *expressions: Expression) -> Traits:
+        variables = self.variables.union(*(each.names for each in expressions))
+        return replace(self, variables=variables, expressions=(*expressions, *self.expressions))
+
+
+class Sampled(NamedTuple):
+    """How a study samples its rows, which a resample must follow."""
+
+    sets: str | None = None  # the column that numbers matched sets
+    within: tuple[
+        Expression, ...
+    ] = ()  # whose counts are fixed, as the outcome's are in a case-control study
+    strata_are_groups: bool = False  # the formula's strata hold a `per` effect
 
 
 class CovariateSampling(NamedTuple):
@@ -45,7 +65,7 @@ class CovariateSampling(NamedTuple):
 class Question(NamedTuple):
     """An estimand, in one method's terms."""
 
-    kind: str  # term, contrast, metric or test
+    kind: str  # term, contrast, metric, test or detail
     name: str
     terms: tuple[str, ...] = ()  # the method's names for the term, or for those of a joint test
     of: str = ""
@@ -65,6 +85,8 @@ class Context:
     stream: tuple[object, ...] = ()  # gives each scenario's estimators their own random numbers
     levels: Mapping[str, Sequence[Any]] = frozendict()  # of factors whose order is not alphabetical
     is_one_data_set: bool = False  # every coefficient is then reported as R would, whatever is aliased
+    is_enumerated: bool = False
+    sampled: Sampled | None = None  # None for real data
 
 
 @dataclass(eq=False)
@@ -74,7 +96,16 @@ class Data:
     batch: Batch
     start: int = 0
     validation: Batch | None = None
+    estimates_only: bool = False  # no error, interval or test of a term or contrast will be read
     _designs: dict[Any, Design] = field(default_factory=dict, init=False)
+    _derived: dict[Any, Data] = field(default_factory=dict, init=False)
+
+    def derived(self, key: object, change: Callable[[Batch], Batch], validation_too: bool = True) -> Data:
+        """Change the batches, once for all the methods that give this `key`."""
+        if key not in self._derived:
+            validation = change(self.validation) if self.validation and validation_too else self.validation
+            self._derived[key] = replace(self, batch=change(self.batch), validation=validation)
+        return self._derived[key]
 
     def design(self, context: Context, scored: bool = False) -> Design:
         """Give the design that is fitted, or the one on which predictions are `scored`."""
@@ -88,7 +119,7 @@ class Data:
 
 
 class Answers(NamedTuple):
-    inferences: list[Inference]  # one for each question
+    inferences: dict[Question, Inference]
     design: Design  # that was fitted
     estimates: Estimates
     traceback: str = ""  # of the first exception that someone else's code raised

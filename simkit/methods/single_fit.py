@@ -35,9 +35,10 @@ class SingleFit(Estimator):
         """Fit each replicate. `terms` need intervals and tests; a `whole` fit is needed for all else."""
 
     def estimate(self, context: Context, data: Data, questions: Sequence[Question]) -> Answers:
+        questions = [question for question in dict.fromkeys(questions) if question.kind != "detail"]
         terms = [question.terms[0] for question in questions if question.kind == "term"]
         fits = self.fit(context, data, terms, context.is_one_data_set or len(terms) < len(questions))
-        inferences = [self._answer(context, data, fits, question) for question in questions]
+        inferences = {question: self._answer(context, data, fits, question) for question in questions}
         return Answers(inferences, data.design(context), fits.estimates, fits.traceback)
 
     def _answer(self, context: Context, data: Data, fits: Fits, question: Question) -> Inference:
@@ -47,6 +48,11 @@ class SingleFit(Estimator):
                 return _term(context, fits, question.terms[0], link, design)
             case "contrast":
                 batch, sampling = data.batch, question.covariates
+                if data.estimates_only:
+                    estimates, sampling = (
+                        replace(estimates, covariance=None),
+                        CovariateSampling(is_random=False),
+                    )
                 reference, exposed = (
                     context.layout.design(_with_value(batch, question.of, value), batch, design.y)
                     for value in question.values

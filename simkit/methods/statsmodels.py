@@ -62,7 +62,8 @@ class Statsmodels(SingleFit):
         name, options, link = self.class_name, self.options, link_of(self.class_name, self.options)
         columns = {value for option, value in options.items() if CLASSES[name].options[option] == COLUMN}
         columns |= {options["cov_kwds"]["groups"]} if "cov_kwds" in options else set()
-        traits = Traits(self.scale, link, self.level, variables=frozenset(columns))
+        groups = options.get("groups") or options.get("cov_kwds", {}).get("groups")
+        traits = Traits(self.scale, link, self.level, variables=frozenset(columns), groups=groups)
         if self._is_weighted:  # simkit's predictions and limits would miss the weights
             return traits
         twin = _TWINS.get((options.get("family", "gaussian") if name in ("glm", "gee") else name, str(link)))

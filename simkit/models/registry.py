@@ -145,6 +145,8 @@ def _check_combination(settings: Settings) -> None:
             "Leave out one of the two options.",
             "interval",
         )
+    if settings.algorithm == "r_glm" and settings.covariance != "model" and "poisson" not in settings.model:
+        raise OptionError("algorithm 'r_glm' has a sandwich only for the Poisson models.", "covariance")
     for option, value in (("interval", settings.interval), ("test", settings.test)):
         if settings.covariance.startswith("HC") and value not in ("wald", "none"):
             raise OptionError(

@@ -94,6 +94,8 @@ class Overview:
         """Say whether an estimand is an `effect` (a term or a contrast), a `metric` or a `test`."""
         written = (self.document.get("estimands") or {}).get(estimand)
         keys = written if isinstance(written, Mapping) else {}  # a bare name is a term
+        if keys.get("detail"):  # like a metric, it is a number with no truth
+            return "metric"
         return next((kind for kind in ("metric", "test") if keys.get(kind)), "effect")
 
     def by_kind(self) -> dict[str, Self]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from simkit.data.layouts import layout_of, outcome_of
 from simkit.design.batch import Batch
+from simkit.design.trials import as_trials
 from simkit.errors import RunFailed
 from simkit.estimands.rows import Truth
 from simkit.inference.estimates import Status
@@ -109,10 +110,11 @@ def _describe_data(scenario: Scenario, count: int) -> tuple[dict[str, float], li
 
 
 def _facts(process: Process, sample: Sample) -> tuple[Any, Any, Any]:
-    kind = outcome_of(process, process.formula.outcome).kind
-    design = layout_of(process, process.formula).design(sample.batch)
-    events = sample.batch.total(design.y) if kind in ("binary", "count") else np.nan
-    return sample.batch.total(1.0), events, separation_of(design) > 0 if kind == "binary" else np.nan
+    formula, batch = process.formula, as_trials(process.formula, sample.batch)
+    kind = "binary" if formula.others else outcome_of(process, formula.outcome).kind
+    design = layout_of(process, formula).design(batch)
+    events = batch.total(design.y) if kind in ("binary", "count") else np.nan
+    return batch.total(1.0), events, separation_of(design) > 0 if kind == "binary" else np.nan
 
 
 @np.errstate(all="ignore")

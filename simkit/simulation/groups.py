@@ -1,13 +1,14 @@
 """The groups whose effects are drawn anew in each replicate, and what a formula can tell of them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
 
 from simkit.data.layouts import layout_of
 from simkit.data.projection import ModelSpace, held_groups
 from simkit.language.formulas import Formula
-from simkit.methods.protocol import CovariateSampling
-from simkit.study.process import KEEP, Drawn, Process
+from simkit.methods.protocol import CovariateSampling, Sampled
+from simkit.study.process import KEEP, SET, Drawn, Process
 from simkit.study.resolved import Scenario
 
 
@@ -30,12 +31,23 @@ def known_groups(scenario: Scenario) -> frozenset[str]:
     """Name the groups that some method knows by their labels, which a validation sample must meet again."""
     process = scenario.process
     drawn = [each for each in process.variables.values() if isinstance(each, Drawn)]
-    read = set(process.analysed)
+    read = set(process.formula.variables).union(*(method.formula.variables for method in scenario.methods))
     for variable in reversed(drawn):
         if variable.name in read and not variable.draws:
             read |= variable.parents
     by_label = frozenset(each.per for each in drawn if each.per and each.per in read)
     return by_label.union(*(groups_with_terms(process, method.formula) for method in scenario.methods))
+
+
+def how_sampled(process: Process, formula: Formula) -> Sampled:
+    if process.sampling.matched_by:
+        return Sampled(sets=SET)
+    within = (process.formula.outcome,) if process.sampling.cases else ()
+    behind = process.ancestry(formula.variables)
+    if not (formula.has_strata and any(getattr(process.variables[name], "per", None) for name in behind)):
+        return Sampled(within=within)
+    strata_alone = ModelSpace(process, layout_of(process, replace(formula, terms=())), formula.strata, ())
+    return Sampled(None, within, bool(held_groups(strata_alone, [formula.outcome, *formula.right_side])))
 
 
 def covariate_sampling(process: Process, formula: Formula, exposure: str) -> CovariateSampling:

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from simkit.data import enumeration, streams
-from simkit.data.layouts import check_levels, layout_of, may_be_text, outcome_of, values_of
+from simkit.data.layouts import OutcomeKind, check_levels, layout_of, may_be_text, outcome_of, values_of
 from simkit.data.samples import expected_rows
 from simkit.design.layout import level_name
 from simkit.design.matrices import Outcome
@@ -19,7 +19,9 @@ from simkit.language.terms import find_term, split_term
 from simkit.language.tree import Name
 from simkit.methods.protocol import Context, Question
 from simkit.methods.single_fit import category_and_column
-from simkit.simulation.groups import covariate_sampling
+from simkit.methods.step import steps_of
+from simkit.simulation.groups import covariate_sampling, how_sampled
+from simkit.simulation.populations import analysed_by
 from simkit.study.process import SET, Process, Regression, check_cells
 from simkit.study.resolved import Estimand, Method, Scenario
 from simkit.study.source import in_scenario, placed
@@ -32,6 +34,7 @@ class Analysis(Context):
     """A method, as it applies to one scenario's data."""
 
     method: Method
+    population: Process  # of the rows that it analyses
     terms: tuple[str, ...] = ()  # those that it reports
 
     def column_of(self, term: str) -> tuple[int, str]:
@@ -122,7 +125,7 @@ def _plan(scenario: Scenario) -> dict[Pair, Target]:
 
 def _check_sampled_outcome(process: Process) -> None:
     kind = outcome_of(process, process.formula.outcome).kind
-    if kind != "binary" and not (kind == "count" and process.sampling.events):
+    if process.formula.others or kind != "binary" and not (kind == "count" and process.sampling.events):
         raise SimkitError("sampling by outcome needs an outcome that is 0 or 1.")
     if process.formula.outcome.names & set(process.sampling.matched_by):
         raise SimkitError("cases and controls cannot be matched on the outcome.")
@@ -132,10 +135,13 @@ def _check_sampled_outcome(process: Process) -> None:
 def _analysis(scenario: Scenario, method: Method) -> Analysis:
     process, formula = scenario.process, method.formula
     with placed(method.place):
-        layout = layout_of(process, formula)
-        outcome, categories = outcome_of(process, formula.outcome)
+        population = analysed_by(process, method)
+        layout = layout_of(population, formula)
+        outcome, categories = (
+            OutcomeKind("binary", 2) if formula.others else outcome_of(population, formula.outcome)
+        )
         check_cells(max(process.sampling.n, process.validation), len(layout.terms))
-        if scenario.replicates is None and formula.outcome != process.formula.outcome:
+        if scenario.replicates is None and formula.left_side != process.formula.left_side:
             raise SimkitError("under enumeration, every method must have the outcome of the study's formula.")
         suitable = method.traits.outcomes
         if outcome not in suitable and categories:  # a few whole numbers can be read either way
@@ -145,10 +151,14 @@ def _analysis(scenario: Scenario, method: Method) -> Analysis:
         made = {SET} if process.sampling.matched_by else set()
         if strangers := method.traits.variables - process.variables.keys() - made:
             raise SimkitError(unknown("variable", min(strangers), process.variables))
-        stream = (astuple(process.sampling), tuple(sorted(process.stream_keys.values())))
+        # Random numbers may depend only on what a fit's key holds. A function's holds every variable.
+        seen = process.variables if method.traits.is_own_code else formula.outcome.names
+        stream = (astuple(process.sampling), tuple(sorted(process.stream_keys[name] for name in seen)))
         analysis = Analysis(
             method=method, layout=layout, outcome=outcome, categories=categories or 2,
             seed=process.seed, stream=stream if method.traits.is_random else (), levels=process.levels,
+            population=population, is_enumerated=scenario.replicates is None,
+            sampled=how_sampled(process, formula) if method.traits.is_random else None,
         )  # fmt: skip
         return replace(analysis, terms=method.estimator.check(analysis))
 
@@ -179,6 +189,9 @@ def _target(
         # A user's function may report terms of its own invention.
         invented = method.traits.is_own_code and find_term(estimand.name, own_terms) is None
         return Target(analysis, estimand, Question("term", "", (estimand.name,))) if invented else None
+    if estimand.kind == "detail":
+        question = Question("detail", estimand.name)
+        return Target(analysis, estimand, question) if estimand.name in method.traits.details else None
     if estimand.kind == "test":
         check_test(
             estimand.name, analysis.layout.terms, method.formula.has_strata, analysis.outcome, estimand.groups
@@ -197,20 +210,31 @@ def _target(
     terms = _joint_terms(process, analysis, estimand, own_terms) if estimand.name == "joint" else ()
     question = Question(estimand.kind, estimand.name, terms, estimand.of, estimand.values, estimand.groups)
     if not method.estimator.can_answer(question):
+        model = f"{method.model}, with its steps" if steps_of(method.estimator) else method.model
         raise SimkitError(
-            f"the method {method.label!r} ({method.model}) cannot give {estimand.name}. "
+            f"the method {method.label!r} ({model}) cannot give {estimand.name}. "
             "List those that should under this estimand's `methods`."
         )
     if estimand.kind == "contrast":
-        question = question._replace(covariates=covariate_sampling(process, method.formula, estimand.of))
+        question = question._replace(
+            covariates=covariate_sampling(analysis.population, method.formula, estimand.of)
+        )
     return Target(analysis, estimand, question) if terms or estimand.name != "joint" else None
 
 
 def _check_contrast(process: Process, analysis: Analysis, estimand: Estimand) -> None:
     method = analysis.method
-    if process.sampling.cases:
+    traits = method.traits
+    if process.sampling.cases and not traits.sampling_weights:
         raise SimkitError(
-            "risks cannot be estimated from a case-control sample, so neither can a contrast. Use a `term`."
+            "risks cannot be estimated from a case-control sample, so neither can a contrast. Use a `term`, "
+            "or ask only methods with `sampling_weights`."
+        )
+    if (traits.subset or traits.sampling_weights) and estimand.population is None and estimand.truth is None:
+        raise SimkitError(
+            f"the method {method.label!r} selects or weights its rows, so say whom the contrast is about: "
+            "`population: all` for the rows that pass `keep`, or `source` for those before it. For the "
+            "contrast in the method's own rows, give `truth: limit` or a number."
         )
     if estimand.of not in method.formula.covariates:
         raise SimkitError(
@@ -280,10 +304,11 @@ def _check_all_used(
             label == estimand.label for _, label in found
         ):
             terms = dict.fromkeys(term for analysis in analyses for term in analysis.terms)
-            raise SimkitError(
-                f"{estimand.place}: no method has it: "
-                f"{unknown('term', (estimand.terms or [estimand.name])[0], terms)}"
-            )
+            cause = unknown("term", (estimand.terms or [estimand.name])[0], terms)
+            if estimand.kind == "detail":
+                details = {name: None for each in analyses for name in each.method.traits.details}
+                cause = unknown("detail", estimand.name, details) if details else "only steps give details."
+            raise SimkitError(f"{estimand.place}: no method has it: {cause}")
     for analysis in analyses:
         if not any(label == analysis.method.label for label, _ in found):
             raise SimkitError(

@@ -73,7 +73,8 @@ def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -
                         tracebacks.setdefault(label, answers.traceback)
                     facts = _facts(analysis, answers)
                     facts.update(redraws=part.redraws, weight=part.weight)
-                    for target, inference in zip(own, answers.inferences, strict=True):
+                    for target in own:
+                        inference = answers.inferences[target.question]
                         parts[label, target.estimand.label].append(Rows(**vars(inference), **facts))
     return Simulated({pair: _joined(each) for pair, each in parts.items()}, tracebacks)
 

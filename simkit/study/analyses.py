@@ -9,12 +9,13 @@ from simkit.errors import OptionError, SimkitError, unknown
 from simkit.inference.links import SCALES
 from simkit.language.expressions import parse
 from simkit.language.formulas import Formula, parse_formula
-from simkit.methods.built_in import BuiltIn
+from simkit.methods.composing import built_in, steps_among, with_steps
+from simkit.methods.grouped import Grouped
 from simkit.methods.protocol import Estimator
 from simkit.methods.statsmodels import Statsmodels
 from simkit.methods.statsmodels_options import as_the_formula_means, checked_options, class_named, link_of
 from simkit.methods.user_function import OwnMethod
-from simkit.models.registry import MODELS, make_settings
+from simkit.models.registry import MODELS
 from simkit.study.resolved import Estimand, GivenTruth, Method
 from simkit.study.schema import EstimandEntry, MethodEntry, StudyFile, is_function
 from simkit.study.scope import Scope
@@ -23,7 +24,13 @@ Blocks = Mapping[str, tuple[str, ...]]
 
 _MODEL_OPTIONS = ("interval", "test", "covariance", "algorithm", "m", "resolution")
 _ESTIMAND_KEYS = frozendict(
-    {"of": "contrast", "values": "contrast", "terms": "joint", "groups": "hosmer_lemeshow"}
+    {
+        "of": "contrast",
+        "values": "contrast",
+        "population": "contrast",
+        "terms": "joint",
+        "groups": "hosmer_lemeshow",
+    }
 )
 
 
@@ -33,7 +40,7 @@ def resolve_formula(given: str, scope: Scope, blocks: Blocks) -> Formula:
     if not re.match(r"""[^"'“‘]*~|I\(.*~""", given):
         text = scope.constant(given) if re.search(r"""["'“‘]""", given) or given in scope.factors else given
     formula = parse_formula(text, blocks)
-    if any(factor.expression == formula.outcome for factor in formula.factors):
+    if not formula.others and any(factor.expression == formula.outcome for factor in formula.factors):
         raise SimkitError(f"{formula.outcome.text} stands on both sides of the formula.")
     return formula.bind({name: value for name, value in scope.factors.items() if name not in _bare(formula)})
 
@@ -96,16 +103,22 @@ def _method(label: str, entry: MethodEntry, study: StudyFile, scope: Scope, bloc
         with at("methods", label, "drop_if"):
             drop_if = parse(entry.drop_if).bind(scope.factors)
     model = entry.model if is_function(entry.model) else _model(entry, scope)
+    steps = steps_among(vars(entry))
     if model in MODELS:
-        estimator = _built_in(model, entry, level, scope)
+        estimator = _built_in(model, entry, level, steps, scope)
     else:
         estimator, formula = _external(model, entry, level, formula, scope)
+    estimator = with_steps(estimator, steps, scope.factors, scope.option)
+    if formula.others:
+        estimator = Grouped(estimator)
     return Method(
         label, model, estimator, formula, entry.fallback, drop_if, scope.source.where("methods", label)
     )
 
 
-def _built_in(model: str, entry: MethodEntry, level: float, scope: Scope) -> Estimator:
+def _built_in(
+    model: str, entry: MethodEntry, level: float, steps: Mapping[str, Any], scope: Scope
+) -> Estimator:
     declared = MODELS[model]
     if entry.class_name:
         raise OptionError("`class` belongs to `model: statsmodels`.", "class")
@@ -120,7 +133,7 @@ def _built_in(model: str, entry: MethodEntry, level: float, scope: Scope) -> Est
     }
     if "level" in options or "model" in options:
         raise OptionError("`level` and `model` stand beside `options`, not inside.", "options")
-    return BuiltIn(make_settings(model, level=level, **options))
+    return built_in(model, options | {"level": level}, steps)
 
 
 def _external(
@@ -165,10 +178,10 @@ def resolve_estimands(study: StudyFile, scope: Scope) -> tuple[Estimand, ...] | 
 
 def _estimand(label: str, entry: EstimandEntry, scope: Scope) -> Estimand:
     kinds: list[Any] = [
-        kind for kind in ("term", "contrast", "metric", "test") if getattr(entry, kind) is not None
+        kind for kind in ("term", "contrast", "metric", "test", "detail") if getattr(entry, kind) is not None
     ]
     if len(kinds) != 1:
-        raise SimkitError("it needs exactly one of `term`, `contrast`, `metric` and `test`.")
+        raise SimkitError("it needs exactly one of `term`, `contrast`, `metric`, `test` and `detail`.")
     kind, name = kinds[0], getattr(entry, kinds[0])
     name = held if isinstance(held := scope.factors.get(name), str) else name
     for key, owner in _ESTIMAND_KEYS.items():
@@ -196,10 +209,22 @@ def _estimand(label: str, entry: EstimandEntry, scope: Scope) -> Estimand:
             truth = {scale: _truth(value, scope) for scale, value in entry.truth.items()}
         elif entry.truth is not None:
             truth = _truth(entry.truth, scope)
+    with scope.source.at("estimands", label, "population"):
+        population = entry.population and scope.word(entry.population, "population", ("all", "source"))
     methods = None if entry.methods is None else tuple(entry.methods)
     place = scope.source.where("estimands", label)
     return Estimand(
-        label, kind, name, entry.of or "", values, tuple(entry.terms), groups, truth, methods, place
+        label,
+        kind,
+        name,
+        entry.of or "",
+        values,
+        tuple(entry.terms),
+        groups,
+        truth,
+        methods,
+        population,
+        place,
     )
 
 

@@ -182,8 +182,9 @@ class Process:
     resample: bool = False  # the table's rows are drawn with replacement
     require: Expression | None = None
     validation: int = 0
-    analysed: frozenset[str] = frozenset()  # what any method's formula reads
+    analysed: frozenset[str] = frozenset()  # what any method's formula or steps read
     places: Mapping[str, str] = field(default_factory=dict)  # of the keys of `data`, and of `formula`
+    original: Process | None = None  # the one that draws the data, if this has another `keep` for a truth
 
     @cached_property
     def held(self) -> frozenset[str]:

@@ -29,7 +29,7 @@ from simkit.study.scenarios import expand
 from simkit.study.schema import DataEntry, StudyFile, long_form, validate
 from simkit.study.scope import Scope
 from simkit.study.source import KeyPath, Source, in_scenario, placed, read_bytes
-from simkit.study.uses import find_uses, formula_parts, labels_in, process_parts
+from simkit.study.uses import Use, find_uses, formula_parts, labels_in, process_parts
 from simkit.study.variables import Variables, resolve_variables
 
 MAX_REPLICATES = 1_000_000_000
@@ -230,7 +230,7 @@ class _Resolver:
             with at("data", "validation"):
                 extras["validation"] = scope.count(data.validation)
                 check_cells(extras["validation"], len(variables.defined))
-        analysed = formula.variables.union(*(method.formula.variables for method in methods))
+        analysed = formula.variables.union(*(method.variables for method in methods))
         process = Process(
             self.file.seed, variables.defined, sampling, formula, variables.blocks,
             resample=bool(data.table and data.table.resample), analysed=analysed, places=self.places,
@@ -248,7 +248,8 @@ class _Resolver:
             return process
         names = process.ancestry(process.analysed | process.selectors)
         formulas = {process.formula, *(method.formula for method in methods)}
-        uses = find_uses(chain(process_parts(process, names), *map(formula_parts, formulas)))
+        of_steps = [(each.root, Use.NUMBER) for method in methods for each in method.traits.expressions]
+        uses = find_uses(chain(process_parts(process, names), of_steps, *map(formula_parts, formulas)))
         columns = {}
         for name in names:
             variable, own = process.variables[name], uses.get(name, frozenset())
@@ -279,4 +280,6 @@ class _Resolver:
             if method.formula is not formula:
                 with at("methods", method.label, "formula"):
                     variables.check_names(method.formula.variables - made)
+            with at("methods", method.label):
+                variables.check_names(method.variables - method.formula.variables)
         return formula

@@ -31,20 +31,26 @@ class Method:
     def traits(self) -> Traits:
         return self.estimator.traits
 
+    @property
+    def variables(self) -> frozenset[str]:
+        """Name what its formula and its steps read."""
+        return self.formula.variables.union(*(each.names for each in self.traits.expressions))
+
 
 @dataclass(frozen=True)
 class Estimand:
     """What the methods are asked for."""
 
     label: str
-    kind: Literal["term", "contrast", "metric", "test"]
-    name: str  # the term, or which contrast, metric or test
+    kind: Literal["term", "contrast", "metric", "test", "detail"]
+    name: str  # the term, or which contrast, metric, test or detail
     of: str = ""  # a contrast's exposure
     values: tuple[Any, ...] = ()  # its reference and exposed values; none until they are given or chosen
     terms: tuple[str, ...] = ()  # of a joint test
     groups: int = 10  # of the Hosmer-Lemeshow test
     truth: GivenTruth | Mapping[str, GivenTruth] | None = None  # as given, perhaps by scale
     methods: tuple[str, ...] | None = None  # those that are asked for it; None for all
+    population: str | None = None  # of a contrast: all or source, if the study says
     place: str = field(default="", compare=False)
 
 

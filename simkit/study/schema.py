@@ -1,7 +1,7 @@
 """The keys of a study file. They check its shape, and give editors a JSON Schema."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -13,12 +13,15 @@ from pydantic import (
     Tag,
     ValidationError,
     WithJsonSchema,
+    create_model,
     model_validator,
 )
 
 from simkit.errors import OptionError, unknown
 from simkit.inference.links import LINKS
 from simkit.language.user_code import REFERENCE
+from simkit.methods.catalogue import STEPS
+from simkit.methods.composing import options_of
 from simkit.models.registry import MODELS
 from simkit.study.source import PlacedError, Source
 
@@ -173,7 +176,19 @@ class DataEntry(Section):
     """The size of a fresh sample for prediction metrics."""
 
 
-class MethodEntry(Section):
+def _step_key(name: str) -> Any:
+    """A step checks its own options once the factors are known, so this shape only guides editors."""
+    options = {
+        key: {**_SINGLE, "examples": list(get_args(option.type))} for key, option in options_of(name).items()
+    }
+    mapping = {"type": "object", "properties": options, "additionalProperties": False}
+    return Annotated[Any, WithJsonSchema({"anyOf": [_SINGLE, mapping]})], Field(None, description=STEPS[name])
+
+
+_StepKeys: Any = create_model("StepKeys", __base__=Section, **{name: _step_key(name) for name in STEPS})
+
+
+class MethodEntry(_StepKeys):
     """An analysis of each replicate."""
 
     model: Annotated[str, _suggesting(*MODELS, "statsmodels")]
@@ -205,7 +220,7 @@ class MethodEntry(Section):
 
 
 class EstimandEntry(Section):
-    """A target: one of term, contrast, metric and test."""
+    """A target: one of term, contrast, metric, test and detail."""
 
     term: str | None = None
     contrast: Annotated[str | None, _suggesting("risk_ratio", "risk_difference", "odds_ratio")] = None
@@ -213,6 +228,10 @@ class EstimandEntry(Section):
         str | None, _suggesting("auc", "brier", "calibration_slope", "calibration_intercept", "out_of_range")
     ] = None
     test: Annotated[str | None, _suggesting("hosmer_lemeshow", "pearson", "breslow_day", "joint")] = None
+    detail: Annotated[str | None, _suggesting("failed_resamples", "effective_size")] = None
+    """A step's by-product."""
+    population: Annotated[str | None, _suggesting("all", "source")] = None
+    """Whom a contrast averages over: `all` the rows that pass `keep`, or the `source` before it."""
     of: str | None = None
     """A contrast's exposure."""
     values: Numbers = None

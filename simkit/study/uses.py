@@ -24,7 +24,8 @@ type Uses = frozenset[Use | str]
 
 def formula_parts(formula: Formula) -> Iterator[tuple[Node, Use]]:
     """Give a formula's expressions, each with the use that is made of its value."""
-    yield formula.outcome.root, Use.OUTCOME
+    for part in formula.left_side:
+        yield part.root, Use.NUMBER if formula.others else Use.OUTCOME
     for factor in formula.factors:
         root = factor.expression.root
         yield root, {"plain": Use.TERM, "scale": Use.NUMBER, "C": Use.LEVELS}[factor.coding]

@@ -8,9 +8,11 @@ from simkit.data.layouts import population_key
 from simkit.data.population_cache import remembered
 from simkit.estimands.contrasts import CONTRASTS
 from simkit.language.expressions import Expression
+from simkit.language.formulas import Formula
 from simkit.language.functions import numeric
 from simkit.numerics.arrays import Floats
 from simkit.simulation.plan import Target
+from simkit.simulation.populations import source_of
 from simkit.study.process import KEEP, Computed, Drawn, Process, Regression
 from simkit.study.resolved import Estimand
 from simkit.truths import limits
@@ -31,11 +33,22 @@ from simkit.truths.terms import Rule
 def contrast_rule(process: Process, target: Target) -> Rule:
     formula, estimand = target.analysis.method.formula, target.estimand
     exposure, outcome = estimand.of, formula.outcome
+    if estimand.population == "source":
+        process = source_of(process)
+    elif (
+        target.analysis.method.traits.subset or target.analysis.method.traits.sampling_weights
+    ) and not estimand.population:
+        raise must_say(target, "it selects or weights its rows, and the estimand has no `population`")
     affected = process.descendants(exposure)
     causes = set(process.ancestry(outcome.names))
     if outcome.names & set(process.ancestry(formula.covariates)):
         raise must_say(target, "its covariates are drawn after the outcome, or from it")
-    if any(_is_misrecorded(process, name) for name in outcome.names):
+    if formula.others:
+        if specification_of(process, target.analysis) is None:
+            raise must_say(target, "its counts are not drawn as binomial(trials, risk(y))")
+        if affected & (formula.others.names - outcome.names) or exposure in formula.others.names:
+            raise must_say(target, f"the number of trials depends on {exposure}")
+    elif any(_is_misrecorded(process, name) for name in outcome.names):
         raise must_say(target, f"its outcome, {outcome.text}, is made from another outcome")
     if name := min(affected & formula.covariates, default=None):
         raise must_say(
@@ -51,12 +64,21 @@ def contrast_rule(process: Process, target: Target) -> Rule:
     if outcome.names & set(process.ancestry({KEEP})):
         raise must_say(target, "rows are selected by their outcome")
     if exposure not in causes and exposure not in _listed_causes(process, outcome):
-        _check_limit_is_zero(process, target)
-    on_points = partial(_contrast_on, process, outcome, estimand)
+        _check_limit_is_zero(target.analysis.population, target)
+    on_points = partial(_contrast_on, process, formula, estimand)
     return partial(to_accuracy, on_points, "population", is_sampled(process, {*outcome.names, exposure}))
 
 
-def converges_to_truth(process: Process, target: Target) -> bool:
+def converges_to_truth(target: Target) -> bool:
+    """Tell a model that is right, and whose rows are those that the contrast is about."""
+    process = target.analysis.population
+    has_other_rows = process.original or (
+        target.estimand.population == "source" and KEEP in process.variables
+    )
+    return not has_other_rows and _is_right(process, target)
+
+
+def _is_right(process: Process, target: Target) -> bool:
     """Tell a model whose columns are the generating terms themselves, so that it is right at any exposure."""
     model = specification_of(process, target.analysis)
     if model is None or not limits.is_consistent(process, target.analysis.method):
@@ -84,7 +106,7 @@ def _check_limit_is_zero(process: Process, target: Target) -> None:
         for term, column in zip(layout.terms, layout.columns, strict=True)
         if any(exposure in factor.expression.names for factor, _ in column)
     ]
-    if converges_to_truth(process, target) or all(is_unrelated(process, layout, term) for term in terms):
+    if _is_right(process, target) or all(is_unrelated(process, layout, term) for term in terms):
         return
     plain = analysis.method.traits.ordinary_model if limits.can_fit_population(process, analysis) else None
     is_zero = limits.is_zero(process, target, plain) if plain else None
@@ -108,23 +130,27 @@ def _is_misrecorded(process: Process, name: str) -> bool:
 
 
 @np.errstate(all="ignore")
-def _contrast_on(process: Process, outcome: Expression, estimand: Estimand, points: int) -> Values:
+def _contrast_on(process: Process, formula: Formula, estimand: Estimand, points: int) -> Values:
     """Compare the population's mean risks with everyone at each value of the exposure."""
-    exposure = estimand.of
+    exposure, outcome = estimand.of, formula.outcome
+    names = {exposure}.union(*(part.names for part in formula.left_side))
 
     def mean_risks() -> tuple[list[Floats], float]:
         expected = expected_outcome(process, outcome, frozenset())
-        population = laid_out(process, {*outcome.names, exposure}, outcome, points, expected)
-        affected = process.descendants(exposure) & set(process.ancestry(outcome.names))
+        population = laid_out(process, names, outcome, points, expected)
+        affected = process.descendants(exposure) & set(process.ancestry(names))
         population.add(name for name in population.names if name not in affected)
         means = []
         for value in estimand.values:
             world = population.with_value(exposure, value, affected).whole()
-            sample = world.flat({"y": numeric(world.value(outcome))})
-            means.append((sample.columns["y"] * sample.weights).sum(axis=1))
+            sample = world.flat(
+                {str(side): numeric(world.value(part)) for side, part in enumerate(formula.left_side)}
+            )
+            events, *others = ((column * sample.weights).sum(axis=1) for column in sample.columns.values())
+            means.append(events / (events + others[0]) if others else events)
         return means, cells_of(population, points)
 
-    key = (outcome, population_key(process, {*outcome.names, exposure}), exposure, estimand.values, points)
+    key = (formula.left_side, population_key(process, names), exposure, estimand.values, points)
     (reference, exposed), cells = remembered(key, mean_risks)
     contrast = CONTRASTS[estimand.name]
     values = contrast.transform(exposed) - contrast.transform(reference)

@@ -31,13 +31,14 @@ from simkit.truths.population_fits import NoLimit, PopulationModel
 _SIZE = 1e8  # the population's weights sum to this, so that small-sample corrections vanish
 _ZERO_BELOW = 1e-3  # of the standard error from one observation
 _CELLS_UNASKED = 2**19  # a limit that is not the truth must not slow the run
+_PLAIN = PopulationModel(make_settings("logistic"))  # stands for any model, where only the steps matter
 
 
 def is_consistent(process: Process, method: Method) -> bool:
     """Tell a method that converges to the coefficients whenever its model is right."""
     if process.sampling.matched_by and any(SET in each.expression.names for each in method.formula.factors):
         return False  # a parameter for each matched set never settles
-    return method.traits.is_consistent
+    return method.traits.is_consistent and method.estimator.large_sample(_PLAIN) is not None
 
 
 def can_fit_population(process: Process, analysis: Analysis) -> bool:
@@ -45,7 +46,7 @@ def can_fit_population(process: Process, analysis: Analysis) -> bool:
     method = analysis.method
     if method.formula.has_strata or process.sampling.matched_by or method.traits.random_intercept:
         return False
-    if method.estimator.large_sample(method.estimator) is None:
+    if method.estimator.large_sample(_PLAIN) is None:
         return False
     redrawn = redrawn_groups(process, method.formula.variables)
     return not (redrawn and redrawn & groups_with_terms(process, method.formula))
@@ -107,19 +108,30 @@ def limit_key(process: Process, analysis: Analysis) -> tuple[object, ...]:
     sampling = process.sampling
     selection = (sampling.cases / sampling.controls, process.formula.outcome) if sampling.cases else ()
     population = population_key(process, _names_read(process, analysis))
-    return analysis.method.formula.definition, analysis.layout.terms, selection, population
+    steps = analysis.method.estimator.large_sample(_PLAIN)
+    return (
+        analysis.method.formula.definition,
+        analysis.layout.terms,
+        selection,
+        population,
+        steps and steps.key(),
+    )
 
 
 def weighted_sample(process: Process, analysis: Analysis, points: int) -> tuple[Batch, Population]:
     """Give the population as one weighted data set for each scramble, sampled as the study samples."""
     formula, sampling, names = analysis.method.formula, process.sampling, _names_read(process, analysis)
-    expected = integration.expected_outcome(process, formula.outcome, formula.covariates)
+    expected = (
+        "" if formula.others else integration.expected_outcome(process, formula.outcome, formula.covariates)
+    )
     population = integration.laid_out(process, names, formula.outcome, points, expected).whole()
     sample = population.flat({name: population.columns[name] for name in names})
     weights = sample.row_weights
     if sampling.cases:
         is_case = process.formula.outcome.evaluate(sample.columns) == 1
         rate, share = sample.total(is_case)[:, None], sampling.cases / (sampling.cases + sampling.controls)
+        if process.original:  # cases and controls are sampled before a method takes its subset
+            rate = _event_rate(process.original, points)[:, None]
         weights *= np.where(is_case, share / rate, (1 - share) / (1 - rate))
     # scale() divides by n - 1, which in a fixed design never grows.
     fixed = formula.covariates <= process.held and any(factor.coding == "scale" for factor in formula.factors)
@@ -129,13 +141,20 @@ def weighted_sample(process: Process, analysis: Analysis, points: int) -> tuple[
     return sample, population
 
 
+def _event_rate(process: Process, points: int) -> Any:
+    outcome = process.formula.outcome
+    population = integration.laid_out(process, outcome.names, outcome, points, "").whole()
+    sample = population.flat({"is_case": population.value(outcome) == 1})
+    return sample.total(sample.columns["is_case"])
+
+
 def _names_read(process: Process, analysis: Analysis) -> frozenset[str]:
     selecting = process.formula.outcome.names if process.sampling.cases else frozenset()
-    return (analysis.method.formula.variables | selecting).intersection(process.variables)
+    return (analysis.method.variables | selecting).intersection(process.variables)
 
 
 class _Fit(NamedTuple):
-    inferences: list[Inference]
+    inferences: dict[Question, Inference]
     corners: list[Corner]  # of the covariates' support, where a log-binomial risk is held at 1
     rows: float  # the sum of the weights
     cells: float
@@ -153,7 +172,7 @@ def _limit_on(process: Process, target: Target, model: str, points: int) -> Valu
     fit = _remembered_fit(process, analysis, model, questions, points)
     if isinstance(fit, str):
         return Values(np.array([]), nan, np.inf, f"the log-binomial model has no limit, because {fit}")
-    found = fit.inferences[questions.index(question)]
+    found = fit.inferences[question]
     failed = not np.isfinite(found.estimate).all()
     note = f"the method's fit to the whole population is {STATUS_NAMES[found.status.max()]}" if failed else ""
     return Values(found.estimate, float(np.nan_to_num(found.se[0])) * np.sqrt(fit.rows), fit.cells, note)

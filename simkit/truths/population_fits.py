@@ -30,7 +30,7 @@ class PopulationModel(BuiltIn):
     corners: list[Corner] = field(default_factory=list)
 
     def fit(self, context: Context, data: Data, terms: Sequence[str], whole: bool) -> Fits:
-        design = data.design(context)
+        design = replace(data.design(context), sampling_weights=None)  # a limit needs no sandwich
         if self.support is None:
             return Fits(_fit_population(design, self.settings, []))
         return Fits(_fit_within(self.support, design, self.settings, self.corners))

@@ -24,7 +24,7 @@ def truths(scenario: Scenario, pairs: Iterable[Pair]) -> dict[Pair, Truth]:
         for pair in pairs:
             target = targets(scenario)[pair]
             with placed(target.estimand.place):
-                found[pair] = _described(_rule(scenario, pair)(), scenario.process, target)
+                found[pair] = _described(_rule(scenario, pair)(), target.analysis.population, target)
     return found
 
 
@@ -38,37 +38,45 @@ def check_truths(scenario: Scenario, pairs: Iterable[Pair]) -> None:
 
 def truth_inputs(scenario: Scenario, pair: Pair) -> object:
     """Give all that a truth depends on. Nothing computed is among it, as its last bits vary by processor."""
-    process, target = scenario.process, targets(scenario)[pair]
-    method, estimand = target.analysis.method, target.estimand
+    target = targets(scenario)[pair]
+    process, method, estimand = target.analysis.population, target.analysis.method, target.estimand
     given = _given(scenario, pair)
-    if estimand.kind in ("metric", "test"):
+    if estimand.kind not in ("term", "contrast"):
         return given
-    asked = (estimand.kind == "contrast" and estimand.name, target.terms, estimand.of, estimand.values)
+    asked = (
+        estimand.kind == "contrast" and estimand.name,
+        target.terms,
+        estimand.of,
+        estimand.values,
+        estimand.population,
+    )
     outcomes = [process.variables[name] for name in sorted(method.formula.outcome.names)]
     listed = [
         [(each.category, each.column.text) for each in outcome.coefficients]
         for outcome in outcomes
         if isinstance(outcome, Regression)
     ]
-    estimator = replace(method.traits, level=0.0, variables=frozenset())
+    estimator = replace(
+        method.traits, level=0.0, variables=frozenset(), expressions=(), is_random=False, details=()
+    )
     selection = (process.sampling.matched_by, population_key(process, process.selectors))
     return given, asked, listed, estimator, selection, limits.limit_key(process, target.analysis)
 
 
 def _rule(scenario: Scenario, pair: Pair) -> Rule:
-    process, target, given = scenario.process, targets(scenario)[pair], _given(scenario, pair)
-    kind = target.estimand.kind
+    target, given = targets(scenario)[pair], _given(scenario, pair)
+    process, kind = target.analysis.population, target.estimand.kind
     if isinstance(given, float):
         return lambda: Truth(given, 0.0, "given")
     if given == "none":
         return lambda: Truth(nan, 0.0, "none", "the study says `truth: none`")
-    if kind in ("metric", "test"):
+    if kind not in ("term", "contrast"):
         if given:
             raise SimkitError(f"a {kind} has no limit here. Give a number, or leave `truth` out.")
         return lambda: Truth(nan, 0.0, "none")
     if given == "limit":
         return limits.own_limit_rule(process, target)
-    return term_rule(process, target) if kind == "term" else contrast_rule(process, target)
+    return term_rule(process, target) if kind == "term" else contrast_rule(scenario.process, target)
 
 
 def _described(truth: Truth, process: Process, target: Target) -> Truth:
@@ -85,11 +93,11 @@ def _described(truth: Truth, process: Process, target: Target) -> Truth:
 def _limit(process: Process, target: Target, truth: Truth) -> float:
     """Give what the method converges to, or NaN. Where its model is right, nothing need be integrated."""
     kind = target.estimand.kind
-    if kind in ("metric", "test"):
+    if kind not in ("term", "contrast"):
         return nan
     if truth.source in ("limit", "population_averaged") and target.analysis.method.traits.limit_model:
         return truth.value
-    if kind == "contrast" and truth.source == "population" and converges_to_truth(process, target):
+    if kind == "contrast" and truth.source == "population" and converges_to_truth(target):
         return truth.value
     if kind == "term" and not isnan(coefficient := coefficient_as_limit(process, target)):
         return coefficient

@@ -8,7 +8,7 @@ import numpy as np
 from simkit.data.possible_rows import PossibleRows
 from simkit.data.projection import ModelSpace, held_groups, is_spanned, project
 from simkit.language.expressions import Expression
-from simkit.language.tree import Name
+from simkit.language.tree import Call, Name, Node
 from simkit.simulation.plan import Analysis
 from simkit.study.process import KEEP, SET, Drawn, Process, Regression
 from simkit.truths.generating import CONSTANT, Part, TruePredictor, generating_link
@@ -121,6 +121,23 @@ class Specification:
 @lru_cache(maxsize=64)
 def specification_of(process: Process, analysis: Analysis) -> Specification | None:
     """Give None where the method's outcome is no regression variable."""
-    root = analysis.method.formula.outcome.root
+    formula = analysis.method.formula
+    root = _risk_behind(process, formula.outcome, formula.others) if formula.others else formula.outcome.root
     outcome = process.variables[root.name] if isinstance(root, Name) else None
     return Specification(process, analysis, outcome) if isinstance(outcome, Regression) else None
+
+
+def _risk_behind(process: Process, events: Expression, others: Expression) -> Node | None:
+    """Give y, where the events are binomial(trials, risk(y)) and the others are the rest of those trials."""
+
+    def definition(node: Node) -> Node:
+        variable = process.variables.get(node.name) if isinstance(node, Name) else None
+        return variable.expression.root if isinstance(variable, Drawn) and not variable.per else node
+
+    match definition(events.root):
+        case Call("binomial", (trials, Call("risk", (Name(name) as regression,)))):
+            is_rest = definition(others.root) == Call("-", (trials, events.root))
+            is_correlated = any(events.names & set(each.members) for each in process.correlations)
+            if is_rest and not is_correlated and name not in process.ancestry(Expression(trials).names):
+                return regression
+    return None

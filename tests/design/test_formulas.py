@@ -110,7 +110,7 @@ def test_terms_match_however_they_are_spelt():
         ("y ~ I(g %in% [1, 2])", r"Write `g in \[1, 2\]`"),
         ("y ~ x %o% z", "out of place"),
         ("y ~ body mass", "backticks"),
-        ("y ~ .", "Name each covariate"),
+        ("y ~ .", "name each covariate"),
         ("~ x", "needs one outcome"),
         ("y * y ~ x", "needs one outcome"),
         ("y ~ x ~ z", "one ~"),

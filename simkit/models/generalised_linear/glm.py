@@ -15,7 +15,7 @@ from simkit.inference.intervals import (
     wanted_terms,
 )
 from simkit.inference.likelihoods import LOGISTIC, POISSON, PROBIT
-from simkit.inference.sandwich import COVARIANCES, sandwich_root
+from simkit.inference.sandwich import COVARIANCES, add_influence, sandwich_root
 from simkit.inference.separation import (
     Part,
     held_basis,
@@ -56,6 +56,8 @@ class Family:
                 if isinstance(values, np.ndarray):
                     getattr(estimates, name)[separated.replicates] = values
         estimates.separation = separation_of(design)
+        if settings.covariance != "model":
+            settle_exact_fits(estimates, settings, request, np.isnan(estimates.se))
         return estimates
 
 
@@ -81,23 +83,33 @@ def _solve_logistic(family: Family, part: Part, settings: Settings, request: Req
 
 
 def _solve_poisson(family: Family, part: Part, settings: Settings, request: Request) -> Solution:
-    """Fit with the model's covariance or a sandwich."""
+    """Add the factorials that the likelihood leaves out."""
     basis, (estimates, maxima, root) = part.basis, _solve(family, part, settings, request)
-    if settings.covariance != "model":
-        robust = sandwich_root(settings.covariance, basis, part.inflation, maxima.beta, root, log_link=True)
-        model_se, estimates = estimates.se, report(part.terms, basis, maxima, robust, request)
-        clear_rounding(estimates, 1e-7 * model_se / np.sqrt(np.maximum(basis.mean, 1))[:, None])
     if estimates.log_likelihood is not None and not basis.binary.all():
         estimates.log_likelihood -= np.cumsum(basis.weights * gammaln(basis.y + 1), axis=1)[:, -1]
     return Solution(estimates, maxima, root)
 
 
-def fit_poisson(design: Design, settings: Settings, request: Request) -> Estimates:
-    """Fit Poisson regression. With a sandwich covariance it is Zou's (2004) modified Poisson."""
-    estimates = _POISSON.fit(design, settings, request)
-    if settings.covariance != "model":
-        settle_exact_fits(estimates, settings, request, np.isnan(estimates.se))
-    return estimates
+def _use_sandwich(
+    estimates: Estimates,
+    family: Family,
+    part: Part,
+    maxima: Maxima,
+    root: Floats,
+    settings: Settings,
+    request: Request,
+) -> None:
+    """Replace the model's errors, for the terms that have any."""
+    basis, model = part.basis, replace(estimates)
+    robust, scores = sandwich_root(
+        settings.covariance, family.likelihood, basis, part.inflation, maxima.beta, root
+    )
+    found, lacking = report(part.terms, basis, maxima, robust, request), np.isnan(model.se)
+    estimates.se = np.where(lacking | (model.se == 0), model.se, found.se)
+    if found.covariance is not None:
+        estimates.covariance = np.where(lacking[:, :, None] | lacking[:, None, :], np.nan, found.covariance)
+    clear_rounding(estimates, 1e-7 * model.se / np.sqrt(np.maximum(basis.mean, 1))[:, None])
+    add_influence(estimates, model, scores)
 
 
 def clear_rounding(estimates: Estimates, noise: Floats) -> None:
@@ -127,6 +139,8 @@ def settle_exact_fits(estimates: Estimates, settings: Settings, request: Request
 def _fit_part(family: Family, design: Design, part: Part, settings: Settings, request: Request) -> Estimates:
     """Mark the terms that are not finite, and add intervals and tests."""
     estimates, maxima, root = family.solve(family, part, settings, request)
+    if settings.covariance != "model":
+        _use_sandwich(estimates, family, part, maxima, root, settings, request)
 
     def held(which: Integers, term: int) -> tuple[Basis, Floats]:
         basis = held_basis(design, part.replicates[which], term, family.log_link)
@@ -155,18 +169,19 @@ LOGISTIC_MODEL = Model(
     link="logit",
     intervals=("wald", "profile"),
     tests=("wald", "likelihood_ratio", "score"),
+    covariances=("model", *COVARIANCES),
     algorithms=("default", "r_glm"),
 )
 PROBIT_MODEL = replace(LOGISTIC_MODEL, name="probit", fit=_PROBIT.fit, scale="probit", link="probit")
 POISSON_MODEL = replace(
     LOGISTIC_MODEL,
     name="poisson",
-    fit=fit_poisson,
+    fit=_POISSON.fit,
     scale="log_risk",
     link="log",
     outcomes=("binary", "count"),
-    covariances=("model", *COVARIANCES),
 )
+# Zou (2004)
 MODIFIED_POISSON_MODEL = replace(
     POISSON_MODEL,
     name="modified_poisson",

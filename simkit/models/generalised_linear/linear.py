@@ -5,7 +5,8 @@ import numpy as np
 from simkit.design.matrices import Design, basis_of
 from simkit.inference.estimates import Estimates, Request, Settings
 from simkit.inference.intervals import add_wald, report
-from simkit.inference.sandwich import COVARIANCES, sandwich_root
+from simkit.inference.likelihoods import NORMAL
+from simkit.inference.sandwich import COVARIANCES, add_influence, sandwich_root
 from simkit.inference.separation import separation_of
 from simkit.models.contract import Model
 from simkit.models.generalised_linear.glm import clear_rounding, settle_exact_fits
@@ -27,14 +28,16 @@ def fit_linear(design: Design, settings: Settings, request: Request) -> Estimate
     df = residual_df(basis)
     unit = np.eye(p) / np.sqrt(basis.count)[:, None, None]
     if settings.covariance == "model":
-        root = unit * np.sqrt(squares / df)[:, None, None]
+        root, scores = unit * np.sqrt(squares / df)[:, None, None], np.empty((R, 0))
     else:
-        root = sandwich_root(settings.covariance, basis, basis.count / df, beta, unit, log_link=False)
+        root, scores = sandwich_root(settings.covariance, NORMAL, basis, basis.count / df, beta, unit)
     log_likelihood = -0.5 * basis.count * (np.log(2 * np.pi * squares / basis.count) + 1)
     maxima = Maxima(beta, log_likelihood, np.ones(R, dtype=np.bool_))
     estimates = report(design.terms, basis, maxima, root, request)
     noise = np.sqrt((1e-26 * outcome_squares + 1e-18 * squares) / basis.count)
-    clear_rounding(estimates, noise[:, None] * report(design.terms, basis, maxima, unit, Request()).se)
+    bread = report(design.terms, basis, maxima, unit, request)
+    clear_rounding(estimates, noise[:, None] * bread.se)
+    add_influence(estimates, bread, scores)
     estimates.separation = separation_of(design)
     add_wald(estimates, settings, request, df)
     settle_exact_fits(estimates, settings, request, np.isnan(df)[:, None])

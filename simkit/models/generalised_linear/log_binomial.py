@@ -10,6 +10,7 @@ import numpy as np
 
 from simkit.inference.estimates import Request, Settings, Status
 from simkit.inference.intervals import report, withdraw
+from simkit.inference.sandwich import COVARIANCES
 from simkit.inference.separation import Part, smoothed_risk
 from simkit.models.contract import Model
 from simkit.models.generalised_linear.glm import Family, Solution, clear_rounding
@@ -26,7 +27,7 @@ from simkit.numerics.algebra import (
 from simkit.numerics.arrays import Flags, Floats, Integers
 from simkit.numerics.basis import Basis, flat_start
 from simkit.numerics.cones import FINITE, POLYHEDRON_MATRICES, TIE, nearest_point, recession
-from simkit.numerics.newton import CONFINE, Likelihood, Sample, Work, maximise, sample_of
+from simkit.numerics.newton import CONFINE, REPORTED, Likelihood, Sample, Work, maximise, sample_of
 from simkit.numerics.vectors import WIDTH, entry, exp, fma, if_above, load, log, routine, spread, store, total
 
 _ACTIVE = 1e-8  # a log risk this near 0 is on the boundary
@@ -57,6 +58,10 @@ def _solve(family: Family, part: Part, settings: Settings, request: Request) -> 
         withdraw(estimates, varies & (part.signs == FINITE), Status.DEGENERATE)
     if (infeasible := np.isnan(start[:, :1])).any():
         withdraw(estimates, infeasible & (basis.identified | (part.signs != FINITE)), Status.DEGENERATE)
+    if settings.covariance != "model":
+        for r in np.flatnonzero(boundary & np.isfinite(root).all(axis=(1, 2))):  # a sandwich needs a triangle
+            k = basis.columns[r]
+            root[r, :k, :k] = np.linalg.qr(root[r, :k, :k][:, ::-1], mode="r")[::-1, ::-1]
     return Solution(estimates, maxima, root)
 
 
@@ -102,7 +107,10 @@ def _log_binomial(sample: Sample, beta: Floats, work: Work, mode: int) -> float:
             logs = if_above(product, 1e-300, log(product), -math.inf)
             value, product = value + (logs if sample.unweighted else others * logs), spread(1.0)
         inverse = 1.0 / rest
-        store(rows, (1, i), others * risk * inverse * inverse)
+        if mode == REPORTED:  # the expected information, which a risk of 1 leaves to the constraint
+            store(rows, (1, i), if_above(eta, -_ACTIVE, 0.0, weight * risk / (1.0 - risk)))
+        else:
+            store(rows, (1, i), others * risk * inverse * inverse)
         store(rows, (2, i), events - others * risk * inverse)
         store(rows, (3, i), if_above(eta, 0.0, 0.0, if_above(y, 0.0, eta, _APPROACH * eta)))
     cross_products(sample.X, k, n, rows[1], rows[2], work.information, work.score)
@@ -203,5 +211,6 @@ LOG_BINOMIAL_MODEL = Model(
     link="log",
     intervals=("wald", "profile"),
     tests=("wald", "likelihood_ratio"),
+    covariances=("model", *COVARIANCES),
     algorithms=("default", "r_glm"),
 )

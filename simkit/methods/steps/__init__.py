@@ -1,0 +1,1 @@
+"""What an analysis does around a fit. Each module holds one step."""
