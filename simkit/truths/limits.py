@@ -196,7 +196,9 @@ def _remembered_fit(
                     plain.corners.extend(() if isinstance(first, str) else first.corners)
         estimator = analysis.method.estimator.large_sample(plain) or plain
         try:
-            answers = estimator.estimate(replace(analysis, is_one_data_set=True), Data(sample), questions)
+            # A count's mean may stand for it, so the outcome need not be whole.
+            context = replace(analysis, is_one_data_set=True, outcome="continuous")
+            answers = estimator.estimate(context, Data(sample), questions)
         except NoLimit as reason:
             return str(reason)
         return _Fit(

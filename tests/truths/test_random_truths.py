@@ -107,3 +107,10 @@ def check_design(toy, seed):
 def test_random_truths_agree_with_a_fit_to_a_huge_sample(toy):
     rules = {rule for seed in range(25) for rule in check_design(toy, seed)}
     assert rules == {"generating", "population_averaged", "left out", "zero limit", "refused"}
+
+
+def test_a_count_has_a_limit(toy):
+    counts = {"family": "poisson", "coefficients": {"x": 0.4}, "offset": "log(t)"}
+    variables = {"x": "bernoulli(0.5)", "t": "1 + x", "y": counts}
+    truths = toy(variables, "y ~ x", {"m": "poisson"}, {"x": {"term": "x", "truth": "limit"}}, n=50).truths()
+    assert truths["m", "x"].value == pytest.approx(0.4 + np.log(2))
