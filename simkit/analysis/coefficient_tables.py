@@ -14,18 +14,7 @@ def coefficient_table(fitted: Fitted) -> pd.DataFrame:
     estimates = fitted.estimates
     columns = {name: getattr(estimates, name)[0] for name in NUMBERS}
     status = [STATUS_NAMES[code] for code in estimates.status[0]]
-    return pd.DataFrame(columns | {"status": status}, pd.Index(term_names(fitted), name="term"))
-
-
-def term_names(fitted: Fitted) -> list[str]:
-    """Name the coefficients, with the outcome's own labels where the model used its codes."""
-    labels, names = fitted.outcome.labels, list(fitted.estimates.terms)
-    if fitted.model.link == "multinomial_logit":
-        return [f"{labels[int(code)]}:{term}" for code, _, term in (name.partition(":") for name in names)]
-    if fitted.model.link == "cumulative_logit":
-        cuts = {f"{code}|{code + 1}": "|".join(labels[code : code + 2]) for code in range(len(labels) - 1)}
-        return [cuts.get(name, name) for name in names]
-    return names
+    return pd.DataFrame(columns | {"status": status}, pd.Index(fitted.term_names, name="term"))
 
 
 def ratio_name(fitted: Fitted) -> str | None:
@@ -68,7 +57,7 @@ def separation_in_words(*fits: Fitted) -> str:
     sentences, finite = [cause], []
     for fitted in fits:
         name, status = fitted.model.name, fitted.estimates.status[0]
-        lost = np.array(term_names(fitted))[np.isin(status, (Status.INFINITE, Status.UNDETERMINED))]
+        lost = np.array(fitted.term_names)[np.isin(status, (Status.INFINITE, Status.UNDETERMINED))]
         if len(lost):
             sentences.append(f"So {name} has no finite estimate of {', '.join(lost)}, however long it runs.")
         elif np.isin(status, (Status.FALSE_CONVERGENCE, Status.ITERATION_LIMIT)).any():

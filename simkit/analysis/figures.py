@@ -108,12 +108,15 @@ def _bins(axes: Axes, fitted: Fitted, x: pd.Series, width: float | None) -> None
     _, bins = np.unique(np.floor(np.round(x / width, 9)), return_inverse=True)
     weights = row_weights(fitted.design)[0]
     n, events, centres = (np.bincount(bins, weights * values) for values in (1, fitted.outcome.y, x))
-    share, z = events / n, ndtri(0.5 + fitted.settings.level / 2)
+    share, centres, z = events / n, centres / n, ndtri(0.5 + fitted.settings.level / 2)
+    if fitted.design.sampling_weights is not None:  # a bin is then worth its effective size
+        n = n**2 / np.bincount(bins, weights * fitted.design.sampling_weights[0])
+        events = share * n
     # Wilson's interval, which stays in [0, 1] and has a width even where a bin has no events.
     middle = (events + z**2 / 2) / (n + z**2)
     half = z * np.sqrt(n * share * (1 - share) + z**2 / 4) / (n + z**2)
-    axes.vlines(centres / n, middle - half, middle + half, color=GREY, linewidth=0.6)
-    axes.plot(centres / n, share, "o", color="black", zorder=3, label=f"Observed, in bins of {width:g}")
+    axes.vlines(centres, middle - half, middle + half, color=GREY, linewidth=0.6)
+    axes.plot(centres, share, "o", color="black", zorder=3, label=f"Observed, in bins of {width:g}")
 
 
 def _curve(axes: Axes, fitted: Fitted, curve: Any, scale: str) -> None:

@@ -50,6 +50,21 @@ class Fitted:
         return settings_of(self.estimator)
 
     @property
+    def term_names(self) -> list[str]:
+        """The coefficients' names, with the outcome's own labels where the model used its codes."""
+        labels, names = self.outcome.labels, list(self.estimates.terms)
+        if self.model.link == "multinomial_logit":
+            return [
+                f"{labels[int(code)]}:{term}" for code, _, term in (name.partition(":") for name in names)
+            ]
+        if self.model.link == "cumulative_logit":
+            cuts = {
+                f"{code}|{code + 1}": "|".join(labels[code : code + 2]) for code in range(len(labels) - 1)
+            }
+            return [cuts.get(name, name) for name in names]
+        return names
+
+    @property
     def is_weighted(self) -> bool:
         """Tell a fit with sampling weights, which has no likelihood."""
         return self.design.sampling_weights is not None

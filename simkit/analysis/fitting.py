@@ -2,25 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from simkit.analysis.batch_fit import BatchFit, is_batch
 from simkit.analysis.fitted import Fitted, settings_of
-from simkit.analysis.outcomes import code_outcome, label
+from simkit.analysis.outcomes import Coded, code_outcome, label
 from simkit.analysis.results import Fit
-from simkit.analysis.sample import Sample, as_table, take_sample
-from simkit.design.batch import CODED_OUTCOME
+from simkit.analysis.sample import Sample, as_table, plain_sample, take_sample
+from simkit.design.batch import CODED_OUTCOME, Batch
 from simkit.design.layout import make_layout
 from simkit.design.matrices import Design
 from simkit.errors import SimkitError
 from simkit.estimands.rows import NUMBERS
+from simkit.files.data_files import Table
 from simkit.language.formulas import Formula, parse_for_columns
+from simkit.language.tree import Name
 from simkit.methods.catalogue import STEPS
 from simkit.methods.composing import built_in, steps_among, with_steps
 from simkit.methods.protocol import Context, Data, Estimator, Question
+from simkit.methods.step import Step
 from simkit.models.registry import MODELS
 from simkit.study.table_columns import AFFIRMATIVE
 
@@ -35,15 +41,28 @@ def fit(
     order: Sequence[Any] | None = None,
     seed: int = 1,
     **options: Any,
-) -> Fit:
+) -> Any:
     """Fit `formula` to a DataFrame, a mapping of columns or the table in a file.
 
     Rows with a missing value are left out. `weights`, a column's name or an array, says how many times
     each row counts. `event` is the level of a binary outcome that counts as 1, and `order` lists the levels
     of an ordinal or multinomial one. `options` are those of a study's method, such as `interval`, and its
     steps, such as `bootstrap`, whose random numbers follow from `seed`.
+
+    This gives a `Fit`, or a `BatchFit` if the columns are arrays of replicates by rows.
     """
-    return fit_each([estimator_for(model, options)], formula, data, weights, event, order, seed)[0]
+    is_plain = isinstance(model, str) and all(isinstance(each, str | float) for each in options.values())
+    estimator = _remembered(model, *options.items()) if is_plain else estimator_for(model, options)
+    if not is_batch(data):
+        return fit_each([estimator], formula, data, weights, event, order, seed)[0]
+    if event is not None or order is not None:
+        raise SimkitError("a batch's outcome is already coded, so it takes no `event` or `order`.")
+    return BatchFit(estimator, _parsed(formula, data, estimator, weights), data, weights, seed)
+
+
+@lru_cache(maxsize=256)
+def _remembered(model: str, *options: tuple[str, Any]) -> Estimator:
+    return estimator_for(model, dict(options))
 
 
 def estimator_for(model: str, options: Mapping[str, Any]) -> Estimator:
@@ -63,13 +82,23 @@ def fit_each(
     """Fit estimators that have the same steps to the same rows."""
     if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
         raise SimkitError(f"the seed must be a whole number, 0 or more, not {seed!r}.")
-    table, traits = as_table(data), estimators[0].traits
-    weighting = set(traits.sampling_weights.names if traits.sampling_weights else ())
+    traits, data = estimators[0].traits, data if isinstance(data, pd.DataFrame) else as_table(data)
+    parsed = _parsed(formula, data.frame if isinstance(data, Table) else data, estimators[0], weights)
+    sample = plain_sample(parsed, data) if weights is None and not traits.expressions else None
+    sample = sample or take_sample(parsed, data, weights, traits)
+    return [_fit_sample(parsed, sample, estimator, event, order, int(seed)) for estimator in estimators]
+
+
+def _parsed(formula: str, columns: Any, estimator: Estimator, weights: Any) -> Formula:
+    weighting = set(weight.names if (weight := estimator.traits.sampling_weights) else ())
     if isinstance(weights, str):
         weighting.add(weights)
-    parsed = parse_for_columns(formula, [str(name) for name in table.frame.columns.tolist()], weighting)
-    sample = take_sample(parsed, table, weights, traits)
-    return [_fit_sample(parsed, sample, estimator, event, order, int(seed)) for estimator in estimators]
+    for each in estimator.traits.expressions:
+        if each.text in columns and each.root != Name(each.text):
+            raise SimkitError(
+                f"{each.text} is a column, but reads as arithmetic. For the column, write `{each.text}`."
+            )
+    return parse_for_columns(formula, columns, weighting)
 
 
 def _fit_sample(
@@ -79,7 +108,11 @@ def _fit_sample(
         raise SimkitError("cbind() has the events first, so it takes no `event` or `order`.")
     if sample.outcome_labels:
         event, order = _by_value_or_label(sample, event, order)
-    outcome = code_outcome(sample.outcome, MODELS[settings_of(estimator).model], sample.source, event, order)
+    model = MODELS[settings_of(estimator).model]
+    if sample.typed is None and event is None and order is None and "categories" not in model.outcomes:
+        outcome = Coded(sample.outcome_values, "binary", ("0", "1"))
+    else:
+        outcome = code_outcome(sample.outcome, model, sample.source, event, order)
     context = Context(
         layout=make_layout(formula, sample.batch, sample.levels),
         outcome=outcome.kind,
@@ -89,17 +122,22 @@ def _fit_sample(
     )
     terms = [Question("term", "", (term,)) for term in estimator.check(context)]
     details = [Question("detail", name) for name in estimator.traits.details]
-    data = Data(replace(sample.batch, columns=sample.batch.columns | {CODED_OUTCOME: outcome.y[None]}))
-    if formula.has_strata:
+    data = Data(
+        Batch(
+            sample.batch.columns | {CODED_OUTCOME: outcome.y[None]}, sample.batch.n_rows, sample.batch.weights
+        )
+    )
+    if formula.has_strata and not formula.others:
         _check_matched_weights(data.design(context), sample.source)
     answers = estimator.estimate(context, data, [*terms, *details])
-    # A step may have replaced what the model itself said.
-    numbers: dict[str, Any] = {
-        name: np.stack([getattr(answers.inferences[term], name) for term in terms], axis=1)
-        for name in NUMBERS
-    }
     found = {question.name: float(answers.inferences[question].estimate[0]) for question in details}
-    estimates = replace(answers.estimates, **numbers)
+    estimates = answers.estimates
+    if isinstance(estimator, Step):  # which may have replaced what the model itself said
+        given = [answers.inferences[term] for term in terms]
+        numbers: dict[str, Any] = {
+            name: np.stack([getattr(each, name) for each in given], axis=1) for name in NUMBERS
+        }
+        estimates = replace(estimates, **numbers)
     return Fit(Fitted(sample, outcome, estimator, context, data, answers.design, estimates, found))
 
 

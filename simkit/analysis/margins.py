@@ -184,6 +184,11 @@ def _derivative(fitted: Fitted, grid: pd.DataFrame, of: str, step: float) -> Des
 
 def _linear_combinations(fitted: Fitted, design: Design) -> Inference:
     """Estimate the linear predictor of each row of a design."""
+    if fitted.is_resampled and any(factor.coding == "scale" for factor in fitted.layout.formula.factors):
+        raise SimkitError(
+            "each resample has its own scale(), so its coefficients give no error for a prediction. Write "
+            "the term with numbers, as in I((age - 60) / 10). `means` and `contrast` work as it is."
+        )
     estimates = fitted.coefficients_for(design)
     eta, variance = (
         linear_predictor(estimates, design)[0],

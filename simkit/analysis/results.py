@@ -27,7 +27,7 @@ class Fit:
         self.formula = fitted.layout.formula.text
         self.model = fitted.settings.model
         self.scale = fitted.model.scale
-        self.n_rows = len(fitted.sample.as_given)
+        self.n_rows = len((fitted.sample.groups or fitted.sample).index)
         self.n_dropped = fitted.sample.n_dropped
         self.details = dict(fitted.details)
         self.event = fitted.outcome.labels[1] if fitted.outcome.kind == "binary" else None

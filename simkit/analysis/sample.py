@@ -30,14 +30,26 @@ class Sample:
     """The complete rows of a data set, under the labels that they have there."""
 
     source: str
-    frame: pd.DataFrame  # the formula's variables: numbers, text or categories
-    batch: Batch  # the same, with the weights, as arrays
-    outcome: pd.Series  # the formula's left side, not yet coded
+    index: pd.Index
+    batch: Batch  # the formula's variables, with the weights
+    typed: pd.DataFrame | None  # the same as numbers, text or categories; None if all are numbers
+    outcome_name: str
+    outcome_values: Any  # the formula's left side, not yet coded
     n_dropped: int
     missing: Mapping[str, int]  # incomplete cells by column
     short_rows: int = 0  # rows of the file that have fewer fields than its header
     outcome_labels: Mapping[Any, str] = field(default_factory=dict)  # the file's labels of its values
     groups: Sample | None = None  # the rows as they were given, under cbind()
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        if self.typed is not None:
+            return self.typed
+        return pd.DataFrame({name: column[0] for name, column in self.batch.columns.items()}, self.index)
+
+    @cached_property
+    def outcome(self) -> pd.Series:
+        return pd.Series(self.outcome_values, self.index, name=self.outcome_name)
 
     @property
     def as_given(self) -> pd.DataFrame:
@@ -50,7 +62,36 @@ class Sample:
     @cached_property
     def levels(self) -> dict[str, list[Any]]:
         """Give the levels of each column that is a factor by its type, the reference first."""
-        return {name: levels_of(self.frame[name]) for name in _factors(self.frame)}
+        return (
+            {} if self.typed is None else {name: levels_of(self.frame[name]) for name in _factors(self.frame)}
+        )
+
+
+def plain_sample(formula: Formula, data: Any) -> Sample | None:
+    """Take a frame whose outcome is 0 or 1 and whose terms are finite numbers, or else give None.
+
+    Such rows need none of `take_sample`'s choices, whose pandas would take longer than the fit.
+    """
+    if type(data) is not pd.DataFrame or formula.others or not len(data):
+        return None
+    kinds = dict(zip(data.columns.tolist(), map(_is_plain, data.dtypes.values), strict=True))
+    if len(kinds) < data.shape[1] or not all(kinds.get(name) for name in formula.variables):
+        return None
+    if all(kinds.values()) and data.size < 100_000:  # pandas hands out a small table faster than its columns
+        arrays = dict(zip(kinds, data.to_numpy(np.float64).T.copy(), strict=True))
+    else:
+        arrays = {name: data[name].to_numpy(np.float64, copy=True) for name in formula.variables}
+    columns = {name: arrays[name][None] for name in sorted(formula.variables)}
+    try:
+        y, *parts = (part.evaluate(columns) for part in (formula.outcome, *formula.right_side))
+        largest = np.abs(np.concatenate([*columns.values(), *parts])).max()
+    except SimkitError, TypeError, ValueError:  # `take_sample` will say what is wrong
+        return None
+    if not largest < LONG_NUMBER or is_label(y) or np.ndim(y) != 2 or (y * (y - 1)).any():
+        return None
+    return Sample(
+        "the data", data.index, Batch(columns, np.array([len(data)])), None, formula.outcome.text, y[0], 0, {}
+    )
 
 
 def take_sample(formula: Formula, data: Any, weights: Any = None, traits: Traits | None = None) -> Sample:
@@ -88,7 +129,18 @@ def take_sample(formula: Formula, data: Any, weights: Any = None, traits: Traits
     check_finite(frame, batch, formula, source)
     outcome, root = _outcome(formula, frame, batch, source), formula.outcome.root
     labels = table.value_labels.get(root.name, {}) if isinstance(root, Name) else {}
-    sample = Sample(source, frame, batch, outcome, int((~complete).sum()), missing, table.short_rows, labels)
+    sample = Sample(
+        source,
+        frame.index,
+        batch,
+        frame,
+        str(outcome.name),
+        outcome.array,
+        int((~complete).sum()),
+        missing,
+        table.short_rows,
+        labels,
+    )
     return _of_trials(formula, sample) if formula.others else sample
 
 
@@ -111,9 +163,17 @@ def _of_trials(formula: Formula, groups: Sample) -> Sample:
     if not len(used := np.flatnonzero(trials.row_weights[0])):
         raise SimkitError(f"{groups.source}: both counts of cbind() are 0 in every row.")
     frame = groups.frame.iloc[used // 2]
-    outcome = pd.Series(trials.columns[CODED_OUTCOME][0, used], frame.index, name=formula.outcome.text)
+    y = trials.columns[CODED_OUTCOME][0, used]
     batch = batch_of(frame, trials.row_weights[0, used])
-    return replace(groups, frame=frame, batch=batch, outcome=outcome, outcome_labels={}, groups=groups)
+    return replace(
+        groups,
+        index=frame.index,
+        typed=frame,
+        batch=batch,
+        outcome_values=y,
+        outcome_labels={},
+        groups=groups,
+    )
 
 
 def complete_rows(frame: pd.DataFrame, parts: tuple[Expression, ...], source: str) -> Flags:
@@ -186,13 +246,13 @@ def as_table(data: Any) -> Table:
     return Table("the data", frame, is_file=False)
 
 
+def _is_plain(kind: Any) -> bool:
+    return isinstance(kind, np.dtype) and (kind.kind in "biu" or kind.char == "d")
+
+
 def _plain_numbers(frame: pd.DataFrame) -> dict[str, Floats]:
     """Take the columns that are floats as they stand, all at once: pandas is slow to hand them out singly."""
-    places = [
-        place
-        for place, kind in enumerate(frame.dtypes)
-        if isinstance(kind, np.dtype) and (kind.kind in "biu" or kind == np.float64)
-    ]
+    places = [place for place, kind in enumerate(frame.dtypes) if _is_plain(kind)]
     chosen = frame.take(places, axis=1)
     values = chosen.to_numpy(dtype=np.float64).T
     too_long = (np.abs(values) >= LONG_NUMBER).any(axis=1)

@@ -99,7 +99,7 @@ def write_imitation(
 
 def _generating_fit(file: Path, text: str, event: str | None, sheet: str | None) -> tuple[Fitted, str]:
     table = read_table(file, sheet)
-    formula = parse_for_columns(text, [str(name) for name in table.frame.columns])
+    formula = parse_for_columns(text, table.frame)
     if formula.has_strata:
         raise SimkitError(
             "a study cannot be made from a formula with strata(), whose model leaves the risks unknown. "

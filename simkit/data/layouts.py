@@ -3,7 +3,7 @@
 Both come from the population, never from a sample, where a rare level may be absent.
 """
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from simkit.data.population import Population, is_poisson
 from simkit.data.population_cache import remembered
 from simkit.data.solving import population_of, solve
 from simkit.design.batch import Batch
-from simkit.design.layout import Layout, level_name, make_layout
+from simkit.design.layout import Layout, level_name, make_layout, numeric_layout
 from simkit.design.matrices import Outcome
 from simkit.errors import SimkitError, unknown
 from simkit.language.expressions import Expression
@@ -35,7 +35,7 @@ class OutcomeKind(NamedTuple):
 def layout_of(process: Process, formula: Formula) -> Layout:
     """Give the columns that a formula has in every replicate."""
     if not any(factor.coding == "C" or may_be_text(process, factor.expression) for factor in formula.factors):
-        return _numeric_layout(formula, tuple(factor.name for factor in formula.factors))
+        return numeric_layout(formula, formula.text, tuple(factor.name for factor in formula.factors))
     names = frozenset().union(*(factor.expression.names for factor in formula.factors))
     sets = process.sampling.cases if SET in names and process.sampling.matched_by else 0
     key = (formula, formula.text, sets, population_key(process, names))
@@ -108,13 +108,6 @@ def _check_level(process: Process, column: Expression) -> None:
             raise SimkitError(
                 f"in {column.text}: {unknown('level', level_name(part.arguments[1]), map(level_name, seen))}"
             )
-
-
-@lru_cache(maxsize=1024)
-def _numeric_layout(formula: Formula, spelling: tuple[str, ...]) -> Layout:
-    return make_layout(
-        formula, Batch(dict.fromkeys(formula.covariates, np.ones((1, 1))), np.ones(1, np.int64))
-    )
 
 
 def _layout(process: Process, formula: Formula, names: frozenset[str], sets: int) -> Layout:

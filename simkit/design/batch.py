@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from simkit.numerics.arrays import Flags, Floats, Integers
 
 CODED_OUTCOME = "(outcome)"  # a column that stands in for the left side of the formula
+GROUPED_ROW = "(row)"  # numbers the rows of cbind(events, others), once each has become two
 
 
 @dataclass(eq=False)
@@ -23,8 +24,9 @@ class Batch:
 
     @property
     def shape(self) -> tuple[int, int]:
-        widths = (column.shape[1] for column in self.columns.values())
-        return len(self.n_rows), next(widths, int(self.n_rows.max(initial=0)))
+        if not self.columns:
+            return len(self.n_rows), int(self.n_rows.max(initial=0))
+        return len(self.n_rows), next(iter(self.columns.values())).shape[1]
 
     @property
     def present(self) -> Flags:
@@ -42,6 +44,17 @@ class Batch:
         return (
             rows if self.weights is None else np.repeat(rows, self.weights[replicate, rows].astype(np.int64))
         )
+
+    def repeated(self) -> Batch:
+        """Give each row as often as its weight says."""
+        if self.weights is None:
+            return self
+        counts = self.row_weights.astype(np.int64)
+        n_rows = counts.sum(axis=1)
+        rows = np.zeros((len(counts), int(n_rows.max(initial=1))), np.int64)
+        places = np.tile(np.arange(counts.shape[1]), len(counts))
+        rows[np.arange(rows.shape[1]) < n_rows[:, None]] = np.repeat(places, counts.ravel())
+        return Batch(self.columns, self.n_rows).take_rows(rows, n_rows)
 
     def select(self, replicates: slice | Integers | Flags) -> Batch:
         """Give some of the replicates."""

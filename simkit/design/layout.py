@@ -1,9 +1,10 @@
 """From a formula to design matrices, with columns that stay the same in every replicate."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from typing import Any
 
@@ -42,7 +43,7 @@ class Layout:
         """Build the design. scale() uses the means and SDs of `reference`; `y` stands in for the outcome."""
         formula, shape = self.formula, batch.shape
         X = self.matrix(batch, reference)
-        if not np.isfinite(X.sum()):
+        if not math.isfinite(X.sum()):
             for place in range(len(self.terms)):
                 X[:, place] = _finite(X[:, place], batch, f"the term {self.terms[place]}")
         y = batch.columns.get(CODED_OUTCOME) if y is None else y
@@ -94,6 +95,20 @@ def make_layout(formula: Formula, sample: Batch, levels: Mapping[str, Sequence[A
     """Fix the columns. A factor's levels are those in `sample`, sorted, unless `levels` gives their order."""
     found = {factor: _levels(factor, sample, levels or {}) for factor in formula.factors}
     known = {factor: each for factor, each in found.items() if each is not None}
+    return (
+        _layout(formula, known)
+        if known
+        else numeric_layout(formula, formula.text, tuple(each.name for each in found))
+    )
+
+
+@lru_cache(maxsize=1024)
+def numeric_layout(formula: Formula, *spelling: object) -> Layout:
+    """Give the layout of a formula without levels, which is the same for all data."""
+    return _layout(formula, {})
+
+
+def _layout(formula: Formula, known: Mapping[Factor, tuple[Any, ...]]) -> Layout:
     columns: list[Column] = [()] if formula.has_intercept else []
     names = ["Intercept"] if formula.has_intercept else []
     term_columns: dict[str, tuple[int, ...]] = {"Intercept": (0,)} if formula.has_intercept else {}
@@ -262,8 +277,8 @@ def _numbers(expression: Expression, batch: Batch) -> Any:
 
 def _finite(values: Any, batch: Batch, what: str) -> Floats:
     """Copy values to the batch's shape. Only padding may be infinite or missing."""
-    values = np.array(np.broadcast_to(values, batch.shape), dtype=np.float64, order="C")
-    if not np.isfinite(values.sum()):
+    values = np.full(batch.shape, values, dtype=np.float64)
+    if not math.isfinite(values.sum()):
         broken = ~np.isfinite(values)
         if (broken & batch.present).any():
             raise SimkitError(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simkit.design.batch import CODED_OUTCOME, Batch
+from simkit.design.batch import CODED_OUTCOME, GROUPED_ROW, Batch
 from simkit.errors import SimkitError
 from simkit.language.formulas import Formula
 from simkit.language.functions import numeric
@@ -26,5 +26,8 @@ def as_trials(formula: Formula, batch: Batch) -> Batch:
             )
         counts[:, :, side] = whole * weights
     twice = batch.take_rows(np.repeat(np.arange(rows), 2)[None], 2 * batch.n_rows)
-    columns = twice.columns | {CODED_OUTCOME: np.tile([1.0, 0.0], (1, rows))}
+    columns = twice.columns | {
+        CODED_OUTCOME: np.tile([1.0, 0.0], (1, rows)),
+        GROUPED_ROW: np.arange(2.0 * rows)[None] // 2,
+    }
     return replace(twice, columns=columns, weights=counts.reshape(replicates, 2 * rows))

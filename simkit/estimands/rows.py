@@ -29,6 +29,7 @@ class Rows(Inference):
     n_events: Floats  # the sum of a binary or count outcome, else NaN
     redraws: Integers  # data sets that `require` turned down before this one
     weight: Floats | None = None  # the outcome's probability, under enumeration
+    warned: Codes | None = None  # 1 where R gave a warning
 
 
 @dataclass(frozen=True)

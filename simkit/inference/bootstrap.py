@@ -5,7 +5,7 @@ from math import inf, nan
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from simkit.numerics.arrays import Floats
+from simkit.numerics.arrays import Flags, Floats
 
 _TIE = 1e-9  # in standard errors: estimates that only rounding parts, as with discrete data
 
@@ -23,6 +23,8 @@ def bootstrap_inference(
     se, z = float(finite.std(ddof=1)), float(ndtri((1 - level) / 2))
     if se <= 1e-12 * max(abs(estimate), abs(finite[0])):  # resamples that do not vary support no inference
         return 0.0, nan, nan, nan
+    if could_fill_a_tail(np.isfinite(values) if kind == "normal" else ~np.isnan(values), level):
+        return se, nan, nan, nan
     if kind == "normal":
         centre = 2 * estimate - finite.mean()
         return se, centre + z * se, centre - z * se, 2 * ndtr(-abs(centre) / se)
@@ -35,6 +37,11 @@ def bootstrap_inference(
     lower, above = _lower_side(ranked, z, bias, skew)
     upper, below = _lower_side(-ranked[::-1], z, -bias, -skew)
     return se, lower, 0.0 - upper, min(1.0, 2 * above, 2 * below)
+
+
+def could_fill_a_tail(usable: Flags, level: float) -> bool:
+    """Tell whether so many resamples are lost that a limit may lie among them. They tend to be extremes."""
+    return bool(1 - usable.mean() > (1 - level) / 2)
 
 
 @np.errstate(invalid="ignore", divide="ignore")

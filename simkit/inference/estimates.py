@@ -17,13 +17,14 @@ class Status(IntEnum):
     MEDIAN_UNBIASED = 2
     ITERATION_LIMIT = 3
     FALSE_CONVERGENCE = 4
-    INFINITE = 5
-    UNDETERMINED = 6
-    NOT_IDENTIFIED = 7
-    DEGENERATE = 8
-    NOT_CONVERGED = 9
-    TOO_LARGE = 10
-    ERROR = 11
+    NOT_SELECTED = 5
+    INFINITE = 6
+    UNDETERMINED = 7
+    NOT_IDENTIFIED = 8
+    DEGENERATE = 9
+    NOT_CONVERGED = 10
+    TOO_LARGE = 11
+    ERROR = 12
 
 
 class Separation(IntEnum):

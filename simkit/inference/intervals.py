@@ -1,7 +1,7 @@
 """From a maximum on the basis to estimates, standard errors, intervals and tests of the terms."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import erfc, ndtri, stdtr, stdtrit
@@ -60,15 +60,18 @@ def add_wald(estimates: Estimates, settings: Settings, request: Request, df: Flo
         quantile = -ndtri(tail)
     else:
         distinct, index = np.unique(df, return_inverse=True)
-        quantile = -stdtrit(distinct, tail)[index]
-    for j in wanted_terms(estimates, request):
-        estimate, se = estimates.estimate[:, j], estimates.se[:, j]
-        se = np.where(se > 0, se, np.nan)  # a standard error of 0 supports no inference
-        if settings.interval == "wald":
-            estimates.lower[:, j], estimates.upper[:, j] = estimate - quantile * se, estimate + quantile * se
-        if settings.test == "wald":
-            z = np.abs(estimate / se)
-            estimates.p_value[:, j] = erfc(z / math.sqrt(2)) if df is None else 2 * stdtr(df, -z)
+        quantile = -stdtrit(distinct, tail)[index, None]
+    wanted: Any = wanted_terms(estimates, request)
+    if len(wanted) == len(estimates.terms):
+        wanted = slice(None)
+    estimate, se = estimates.estimate[:, wanted], estimates.se[:, wanted]
+    se = np.where(se > 0, se, np.nan)  # a standard error of 0 supports no inference
+    if settings.interval == "wald":
+        half = quantile * se
+        estimates.lower[:, wanted], estimates.upper[:, wanted] = estimate - half, estimate + half
+    if settings.test == "wald":
+        z = np.abs(estimate / se)
+        estimates.p_value[:, wanted] = erfc(z / math.sqrt(2)) if df is None else 2 * stdtr(df[:, None], -z)
 
 
 def critical_value(level: float) -> float:

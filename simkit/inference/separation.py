@@ -5,15 +5,17 @@ A binary likelihood rises for ever along d if x'd >= 0 for every event and x'd <
 such d are fitted perfectly in the limit, and the rest have an ordinary, finite fit.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from scipy.special import logit
 
 from simkit.design.matrices import Design, basis_of, without_rows
 from simkit.inference.estimates import Separation
 from simkit.inference.likelihoods import LOGISTIC
-from simkit.numerics.algebra import combine, maximum
+from simkit.numerics.algebra import combine, dot, maximum
 from simkit.numerics.arrays import Codes, Flags, Floats, Integers
 from simkit.numerics.basis import Basis, flat_start, residual_df
 from simkit.numerics.cones import recession
@@ -71,8 +73,10 @@ def parts_of(design: Design, log_link: bool) -> tuple[Part, Part]:
         else:
             which = np.flatnonzero(basis.binary & ~trial.overlap)
             guess = trial.maxima.beta[which]
-        rows = _cone_rows(basis, which, log_link)
-        strict, signs = recession(rows, basis.noise[which], basis.to_terms[which], guess)
+        strict, signs = np.zeros((0, 1), np.bool_), np.zeros((0, len(design.terms)), np.int8)
+        if len(which):
+            rows = _cone_rows(basis, which, log_link)
+            strict, signs = recession(rows, basis.noise[which], basis.to_terms[which], guess)
         design.shared[key] = _split(design, which, strict[:, : basis.y.shape[1]], signs)
     return design.shared[key]
 
@@ -97,26 +101,26 @@ def trial_of(design: Design) -> Trial:
         if not basis.binary.all():
             basis = basis._replace(rows=basis.rows * basis.binary)
         every = np.arange(len(basis.rows))
-        maxima = maximise(LOGISTIC, basis, every, _discriminant_start(basis), _TRIAL_ITERATIONS)
+        start, rows = np.empty(basis.identified.shape), aligned(2, basis.y.shape[1])
+        _discriminant_start(basis, start)
+        maxima = maximise(LOGISTIC, basis, every, start, _TRIAL_ITERATIONS)
         curvature = examine(LOGISTIC, basis, every, maxima.beta)
-        moves, rows = np.empty(len(every)), aligned(2, basis.y.shape[1])
+        overlap, precise = np.empty((2, len(every)), np.bool_)
         rows[0] = 0
-        _largest_moves(basis.X, basis.rows, curvature.step, rows, moves)
-        # An overlap no wider than the noise proves nothing, and leaves about that much information.
-        overlap = (moves < 0.5) & (curvature.conditioning > np.maximum(_WELL_CONDITIONED, 1e3 * basis.noise))
-        design.shared["trial"] = Trial(
-            maxima,
-            curvature,
-            overlap,
-            overlap & (np.einsum("rab,rab->r", curvature.root, curvature.root) < 2),
-        )
+        _judge(basis, curvature, rows, overlap, precise)
+        design.shared["trial"] = Trial(maxima, curvature, overlap, precise)
     return design.shared["trial"]
 
 
 def smoothed_risk(basis: Basis) -> Floats:
     """Give each replicate's share of events, kept off 0 and 1."""
-    margin = 0.5 / (np.maximum(basis.count, basis.rows) + 1)
-    return np.clip(basis.mean, margin, 1 - margin)
+    return _smoothed(basis.mean, basis.count, basis.rows)
+
+
+@register_jitable
+def _smoothed(mean: Any, count: Any, rows: Any) -> Any:
+    margin = 0.5 / (np.maximum(count, rows) + 1)
+    return np.minimum(np.maximum(mean, margin), 1 - margin)
 
 
 def logistic_start(basis: Basis) -> Floats:
@@ -124,14 +128,20 @@ def logistic_start(basis: Basis) -> Floats:
     return flat_start(basis, logit(smoothed_risk(basis)))
 
 
-def _discriminant_start(basis: Basis) -> Floats:
+@entry
+def _discriminant_start(basis: Basis, start: Floats) -> None:
     """Give the linear discriminant function, which rescales the least-squares fit that the basis holds."""
-    risk = smoothed_risk(basis)
-    fitted, variance = basis.projections[:, 2] * basis.binary[:, None], risk * (1 - risk)
-    slopes = fitted - risk[:, None] * basis.projections[:, 0]
-    explained = np.minimum(np.cumsum(slopes**2, axis=1)[:, -1] / variance, _MOST_EXPLAINED)
-    within = variance * (1 - explained)
-    return flat_start(basis, logit(risk) - explained * (0.5 - risk) / within) + slopes / within[:, None]
+    for r in range(len(start)):
+        constant, offset, fitted = basis.projections[r, 0], basis.projections[r, 1], basis.projections[r, 2]
+        risk, squares = _smoothed(basis.mean[r], basis.count[r], basis.rows[r]), 0.0
+        for j in range(len(constant)):
+            start[r, j] = fitted[j] * basis.binary[r] - risk * constant[j]
+            squares += start[r, j] * start[r, j]
+        explained = min(squares / (risk * (1 - risk)), _MOST_EXPLAINED)
+        within = risk * (1 - risk) * (1 - explained)
+        intercept = math.log(risk / (1 - risk)) - explained * (0.5 - risk) / within
+        for j in range(len(constant)):
+            start[r, j] = intercept * constant[j] - offset[j] + start[r, j] / within
 
 
 def _cone_rows(basis: Basis, which: Integers, log_link: bool) -> Floats:
@@ -160,10 +170,16 @@ def _split(design: Design, which: Integers, strict: Flags, signs: Codes) -> tupl
 
 
 @entry
-def _largest_moves(X: Floats, n_rows: Integers, step: Floats, rows: Floats, moves: Floats) -> None:
-    for r in range(len(X)):
-        n = (n_rows[r] + WIDTH - 1) & -WIDTH
-        combine(X[r], X.shape[1], n, step[r], rows[0], rows[1])
+def _judge(basis: Basis, curvature: Curvature, rows: Floats, overlap: Flags, precise: Flags) -> None:
+    k = basis.X.shape[1]
+    for r in range(len(overlap)):
+        n = (basis.rows[r] + WIDTH - 1) & -WIDTH
+        combine(basis.X[r], k, n, curvature.step[r], rows[0], rows[1])
         for i in range(0, n, WIDTH):
             store(rows, (1, i), magnitude(load(rows, (1, i))))
-        moves[r] = maximum(rows[1], n)
+        # An overlap no wider than the noise proves nothing, and leaves about that much information.
+        is_clear = curvature.conditioning[r] > max(_WELL_CONDITIONED, 1e3 * basis.noise[r])
+        overlap[r], variance = is_clear and maximum(rows[1], n) < 0.5, 0.0
+        for j in range(k):
+            variance += dot(curvature.root[r, j], curvature.root[r, j], k)
+        precise[r] = overlap[r] and variance < 2

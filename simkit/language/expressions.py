@@ -43,6 +43,8 @@ class Expression:
 
     def evaluate(self, values: Mapping[str, Any], special: Special | None = None) -> Any:
         """Give a number, a label or an array, as the values that it reads are."""
+        if isinstance(self.root, Name):  # as most terms are, which need no arithmetic
+            return evaluate(self.root, values)
         with np.errstate(all="ignore"):
             return evaluate(self.root, values, special)
 

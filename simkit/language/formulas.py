@@ -1,14 +1,15 @@
 """A model's formula: its outcome, terms, offset and strata, each made of expressions."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from simkit.errors import SimkitError
 from simkit.language.expressions import Expression
-from simkit.language.parsing import MAX_LENGTH
-from simkit.language.tree import Call, Node, spell
+from simkit.language.parsing import MAX_LENGTH, WORD
+from simkit.language.tree import Call, Name, Node, spell
 from simkit.language.wilkinson import DOT, SET_ASIDE, Part, expand
 
 
@@ -92,8 +93,32 @@ class Formula:
         return Formula(self.text, outcome, self.has_intercept, terms, offsets, strata, others)
 
 
+class FormulaText(str):
+    """A study's formula as a function is told it, with blocks written out. It remembers the factors in it."""
+
+    parsed: Formula
+
+    def __new__(cls, formula: Formula) -> Self:
+        def written(name: str, part: Expression) -> str:
+            return f"`{name}`" if part.root == Name(name) and not re.fullmatch(WORD, name) else name
+
+        terms = [":".join(written(each.name, each.expression) for each in term) for term in formula.terms]
+        # The text of each of these is that of its whole call.
+        terms += dict.fromkeys(part.text for part in (*formula.offsets, *formula.strata))
+        left = ", ".join(written(part.text, part) for part in formula.left_side)
+        right = " + ".join(terms or ["1"]) if formula.has_intercept else " + ".join(["0", *terms])
+        text = super().__new__(cls, f"cbind({left}) ~ {right}" if formula.others else f"{left} ~ {right}")
+        text.parsed = formula
+        return text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FormulaText, (self.parsed,)
+
+
 def parse_formula(text: str, blocks: Mapping[str, Sequence[str]] | None = None) -> Formula:
     """Read a formula, in which a block's name stands for all its columns."""
+    if isinstance(text, FormulaText):
+        return text.parsed
     if not isinstance(text, str):
         raise SimkitError(f"a formula is text, such as 'y ~ x', not {type(text).__name__}.")
     if "~" not in text:
@@ -103,10 +128,11 @@ def parse_formula(text: str, blocks: Mapping[str, Sequence[str]] | None = None) 
     return _parse(text, tuple((name, tuple(members)) for name, members in (blocks or {}).items()))
 
 
-def parse_for_columns(text: str, columns: Sequence[str], weighting: Collection[str] = ()) -> Formula:
+def parse_for_columns(text: str, columns: Iterable[Any], weighting: Collection[str] = ()) -> Formula:
     """Read a formula in which `.` stands for each column that has no other part to play."""
     if not isinstance(text, str) or DOT not in text:
         return parse_formula(text)
+    columns = [str(name) for name in columns]
     formula = parse_formula(text, {DOT: (), SET_ASIDE: columns})
     parts = (*formula.left_side, *formula.offsets, *formula.strata)
     taken = set(weighting).union(*(part.names for part in parts))

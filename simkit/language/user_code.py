@@ -1,4 +1,4 @@
-"""A user's own function, named as `path/to/file.py:function`. It is the only code that a study runs."""
+"""A user's own function, named as `path/to/file.py:function`, or given itself."""
 
 import ast
 import linecache
@@ -13,9 +13,16 @@ from types import ModuleType
 from typing import Any
 
 from simkit.errors import SimkitError, unknown
+from simkit.language.live_functions import function_in
 from simkit.language.user_imports import Imports, importable
 
-REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<function>\w+)")
+REFERENCE = re.compile(r"(?P<file>.+\.(?:py|pickle|[Rr])):(?P<function>[\w.]+)")
+
+
+def batched[F: Callable[..., Any]](function: F) -> F:
+    """Mark a method that takes many replicates at once: `data["x"]` is then replicates by rows."""
+    vars(function)["is_batched"] = True
+    return function
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +38,28 @@ class UserFunction:
     @property
     def definition(self) -> str:
         """Write what the function's own file makes of it, without running it."""
-        code = sha256(code_used(self.file, self.name, self.source).encode()).hexdigest()
+        code = self.file if self.is_pickled else sha256(self._code.encode()).hexdigest()
         return repr((self.name, code, sorted(self.options.items())))
+
+    @property
+    def is_pickled(self) -> bool:
+        """Tell a function that was given itself. The name of its file is then a hash of it."""
+        return self.file.endswith(".pickle")
+
+    @property
+    def is_batched(self) -> bool:
+        if not self.mentions("batched"):  # which spares running the file
+            return False
+        with self.loaded() as function:
+            return getattr(getattr(function, "func", function), "is_batched", False)
+
+    def mentions(self, word: str) -> bool:
+        own = self.source if self.is_pickled else self._code.encode()
+        return any(word.encode() in text for text in (own, *(each.source for each in self.imports.modules)))
+
+    @property
+    def _code(self) -> str:
+        return code_used(self.file, self.name, self.source)
 
     @contextmanager
     def loaded(self) -> Iterator[Callable[..., Any]]:
@@ -40,7 +67,10 @@ class UserFunction:
         modules = _loaded_modules(self.source, self.imports)
         with importable(self.imports.modules, modules):
             try:
-                function = getattr(_module(self.file, self.source, self.imports), self.name)
+                if self.is_pickled:
+                    function = _unpickled(self.source)
+                else:
+                    function = getattr(_module(self.file, self.source, self.imports), self.name)
             except Exception as error:
                 raise SimkitError(
                     f"cannot load {self.file}:{self.name}: {type(error).__name__}: {error}"
@@ -69,6 +99,9 @@ def code_used(file: str, name: str, source: bytes) -> str:
         if words <= reached:
             return code
         reached |= words
+
+
+_unpickled = lru_cache(maxsize=16)(function_in)
 
 
 @lru_cache(maxsize=256)

@@ -148,7 +148,7 @@ def _on_the_path(name: str, known: Mapping[str, Module]) -> Module | None:
             return Module(name, str(folder / "__init__.py"), b"") if folder.is_dir() else None
         return Module(name, str(files[0]), files[0].read_bytes())
     paths = _paths_of(name)
-    if not paths or _is_installed(paths[0]) or any(_compiled_files(paths[0])):
+    if not paths or is_installed(paths[0]) or any(_compiled_files(paths[0])):
         return None
     if paths[0].is_dir():
         init = paths[0] / "__init__.py"
@@ -169,7 +169,7 @@ def _installed(name: str) -> dict[str, str]:
     paths = _paths_of(name)
     if not paths:
         return {name: "missing"}
-    owners = _owners(name) if _is_installed(paths[0]) else []
+    owners = _owners(name) if is_installed(paths[0]) else []
     if not owners:
         files = sorted([*paths[0].rglob("*.py"), *_compiled_files(paths[0])]) or paths[:1]
         return {name: sha256(b"".join(path.read_bytes() for path in files if path.is_file())).hexdigest()}
@@ -216,7 +216,7 @@ def _compiled_files(path: Path) -> Iterator[Path]:
     return (file for file in files if file.name.endswith(tuple(EXTENSION_SUFFIXES)))
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 

@@ -52,6 +52,7 @@ def _summarize_cell(
         **measure_cell(cell),
         **scored.counts(),
         "n_redraws": sum(int(part.redraws.sum()) for part in cell.every.parts()),
+        free_name("n_warnings", study.factors, study.measures): cell.every.count(lambda rows: rows.warned),
         "nominal_level": level,
     }
     row |= own_measures(study.measures, cell, row, known)

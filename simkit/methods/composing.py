@@ -91,7 +91,9 @@ def _value(option: Field[Any], given: Any, factors: Given, worked_out: Callable[
                 f"the {option.name} must be text that names columns, not {type(given).__name__}. "
                 "Make the values a column, and name it."
             )
-        return parse(given if isinstance(given, str) else repr(float(given))).bind(factors)
+        text = given if isinstance(given, str) else repr(float(given))
+        held = factors.get(text)  # a factor may hold the whole expression
+        return parse(held if isinstance(held, str) else text).bind(factors)
     if words := get_args(option.type):
         word = given if isinstance(given, str) and given in words else worked_out(given)
         if not isinstance(word, str) or word not in words:

@@ -14,6 +14,7 @@ from simkit.errors import SimkitError
 from simkit.estimands.rows import Inference
 from simkit.inference.estimates import Estimates
 from simkit.language.expressions import Expression
+from simkit.numerics.arrays import Codes
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Traits:
     subset: Expression | None = None
     sampling_weights: Expression | None = None
     details: tuple[str, ...] = ()  # its steps' by-products
+    reads_factors: bool = False
+    is_batched: bool = False  # it needs each block of replicates whole
+    r_versions: tuple[tuple[str, str], ...] = ()  # of R and the packages that it uses
 
     def reading(self, *expressions: Expression) -> Traits:
         variables = self.variables.union(*(each.names for each in expressions))
@@ -46,11 +50,12 @@ class Traits:
 class Sampled(NamedTuple):
     """How a study samples its rows, which a resample must follow."""
 
-    sets: str | None = None  # the column that numbers matched sets
+    whole: str | None = None  # the column that numbers what is drawn whole, such as matched sets
     within: tuple[
         Expression, ...
     ] = ()  # whose counts are fixed, as the outcome's are in a case-control study
     strata_are_groups: bool = False  # the formula's strata hold a `per` effect
+    has_small_strata: bool = False
 
 
 class CovariateSampling(NamedTuple):
@@ -67,7 +72,9 @@ class Question(NamedTuple):
 
     kind: str  # term, contrast, metric, test or detail
     name: str
-    terms: tuple[str, ...] = ()  # the method's names for the term, or for those of a joint test
+    terms: tuple[
+        str, ...
+    ] = ()  # its names for the term, for those of a joint test, or for a returned contrast
     of: str = ""
     values: tuple[Any, ...] = ()
     groups: int = 10
@@ -86,6 +93,8 @@ class Context:
     levels: Mapping[str, Sequence[Any]] = frozendict()  # of factors whose order is not alphabetical
     is_one_data_set: bool = False  # every coefficient is then reported as R would, whatever is aliased
     is_enumerated: bool = False
+    factors: Mapping[str, Any] = frozendict()  # the scenario's, for a user's function
+    block: int = 1  # so many consecutive replicates go to a batched function together
     sampled: Sampled | None = None  # None for real data
 
 
@@ -123,6 +132,7 @@ class Answers(NamedTuple):
     design: Design  # that was fitted
     estimates: Estimates
     traceback: str = ""  # of the first exception that someone else's code raised
+    warned: Codes | None = None  # (R,): 1 where R gave a warning
 
 
 class Estimator(ABC):

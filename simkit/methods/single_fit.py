@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Fits:
     drops_aliases: Flags | bool = True  # it leaves out aliased columns and still reports the rest
     predictions: tuple[Floats, Codes] | None = None  # risks and statuses, if it predicts by itself
     traceback: str = ""
+    warned: Codes | None = None
 
 
 class SingleFit(Estimator):
@@ -36,16 +37,16 @@ class SingleFit(Estimator):
 
     def estimate(self, context: Context, data: Data, questions: Sequence[Question]) -> Answers:
         questions = [question for question in dict.fromkeys(questions) if question.kind != "detail"]
-        terms = [question.terms[0] for question in questions if question.kind == "term"]
+        terms = [question.terms[0] for question in questions if _is_by_name(question)]
         fits = self.fit(context, data, terms, context.is_one_data_set or len(terms) < len(questions))
         inferences = {question: self._answer(context, data, fits, question) for question in questions}
-        return Answers(inferences, data.design(context), fits.estimates, fits.traceback)
+        return Answers(inferences, data.design(context), fits.estimates, fits.traceback, fits.warned)
 
     def _answer(self, context: Context, data: Data, fits: Fits, question: Question) -> Inference:
         link, design, estimates = str(self.traits.link), data.design(context), fits.estimates
+        if _is_by_name(question):
+            return _term(context, fits, question.terms[0], link, design)
         match question.kind:
-            case "term":
-                return _term(context, fits, question.terms[0], link, design)
             case "contrast":
                 batch, sampling = data.batch, question.covariates
                 if data.estimates_only:
@@ -74,6 +75,11 @@ class SingleFit(Estimator):
         )
 
 
+def _is_by_name(question: Question) -> bool:
+    """Tell what the fit itself reports: a term, or a contrast that a user's function returns."""
+    return question.kind == "term" or (question.kind == "contrast" and bool(question.terms))
+
+
 def category_and_column(term: str, link: str | None) -> tuple[int, str]:
     """Split a multinomial model's `2:x`. Any other term is its own column."""
     if link != "multinomial_logit":
@@ -84,11 +90,21 @@ def category_and_column(term: str, link: str | None) -> tuple[int, str]:
 
 def _term(context: Context, fits: Fits, term: str, link: str, design: Design) -> Inference:
     """Give a term's estimates, but for those that chance aliasing has made estimates of something else."""
-    place, column = fits.estimates.terms.index(term), category_and_column(term, link)[1]
-    inference = Inference(*[getattr(fits.estimates, each.name)[:, place] for each in fields(Inference)])
+    found, place = fits.estimates, (slice(None), fits.estimates.terms.index(term))
+    inference = Inference(
+        found.estimate[place],
+        found.se[place],
+        found.lower[place],
+        found.upper[place],
+        found.p_value[place],
+        found.status[place],
+    )
+    if context.is_one_data_set:
+        return inference
+    column = category_and_column(term, link)[1]
     if column not in design.terms and link == "cumulative_logit":
         column = "Intercept"  # for which the cutpoints stand
-    if context.is_one_data_set or column not in design.terms or not np.any(fits.drops_aliases):
+    if column not in design.terms or not np.any(fits.drops_aliases):
         return inference
     aliased = ~is_estimable(design, column) & fits.drops_aliases
     if not aliased.any():

@@ -1,8 +1,9 @@
 """Call a user's own method on each replicate. An exception is one replicate's status, not the run's end."""
 
+import inspect
 import traceback
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,23 +11,26 @@ from typing import Any
 import numpy as np
 
 from simkit.design.batch import Batch
-from simkit.design.frames import frame_of
-from simkit.errors import SimkitError, unknown
+from simkit.design.frames import frame_of, frames_of
+from simkit.errors import SimkitError
 from simkit.estimands.predictions import overall_status
-from simkit.estimands.rows import NUMBERS
-from simkit.inference.estimates import STATUS_NAMES, Estimates, Status
+from simkit.inference.estimates import STATUS_NAMES, Status
 from simkit.inference.links import PLAIN_MODELS, SCALES
 from simkit.inference.separation import separation_of
-from simkit.language.terms import find_term
+from simkit.language.formulas import FormulaText
 from simkit.language.user_code import UserFunction
 from simkit.methods.protocol import Context, Data, Question, Traits
+from simkit.methods.returned import Returned, WrongResult, implied_status
 from simkit.methods.single_fit import Fits, SingleFit
 from simkit.models.registry import MODELS, code_of
 from simkit.numerics.random_streams import generator
 from simkit.source_hash import source_hash
 
-_FAILED = object()
-Terms = Mapping[str, Mapping[str, Any]]
+
+def traits_of_own_code(scale: str, level: float, **others: Any) -> Traits:
+    link = next((link for link, each in SCALES.items() if each == scale), None)
+    plain = PLAIN_MODELS.get(str(link))
+    return Traits(scale, link, level, is_random=True, is_own_code=True, ordinary_model=plain, **others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,144 +41,142 @@ class OwnMethod(SingleFit):
 
     @cached_property
     def traits(self) -> Traits:
-        link = next((link for link, scale in SCALES.items() if scale == self.scale), None)
-        plain = PLAIN_MODELS.get(str(link))
-        return Traits(self.scale, link, self.level, is_random=True, is_own_code=True, ordinary_model=plain)
+        return traits_of_own_code(self.scale, self.level, reads_factors=self.function.mentions("factors"))
 
     def key(self) -> object:
         function = self.function
-        texts = [function.source, *(module.source for module in function.imports.modules)]
         # simkit.fit may be asked for any model.
         ours = (
-            (source_hash("simkit.analysis.fitting"), code_of(*MODELS)) if b"simkit" in b"".join(texts) else ()
+            (source_hash("simkit.analysis.fitting"), code_of(*MODELS)) if function.mentions("simkit") else ()
         )
-        return function.definition, function.imports.definition, source_hash(__name__), ours
+        return (
+            function.definition,
+            function.imports.definition,
+            self.level,
+            source_hash(type(self).__module__),
+            ours,
+        )
 
     def check(self, context: Context) -> tuple[str, ...]:
         return context.layout.terms
 
     def can_answer(self, question: Question) -> bool:
-        return question.kind == "metric"
+        return question.kind != "test"
 
     def fit(self, context: Context, data: Data, terms: Sequence[str], whole: bool) -> Fits:
-        fits = _call_on_each(self, context, data, terms, (data.validation or data.batch) if whole else None)
-        fits.estimates.separation = separation_of(data.design(context))
-        return fits
+        count, scored = len(data.batch.n_rows), (data.validation or data.batch) if whole else None
+        returned = Returned(terms, count, data.start)
+        predictions = (np.full(scored.shape if scored else 0, np.nan), np.full(count, Status.ERROR, np.int8))
+        with self.function.loaded() as function, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            call = Call(function, self._arguments(function, context), returned, scored, *predictions)
+            from_simkit = self.call_on(context, data, call)
+        estimates = returned.estimates()
+        estimates.separation = separation_of(data.design(context))
+        return Fits(estimates, from_simkit, predictions if scored else None, returned.first_failure)
 
-
-def _call_on_each(
-    method: OwnMethod, context: Context, data: Data, terms: Sequence[str], scored: Batch | None
-) -> Fits:
-    """Give the estimates of `terms`, and the risks that are predicted for the rows of `scored`."""
-    function, batch, start, count = method.function, data.batch, data.start, len(data.batch.n_rows)
-    estimates = Estimates.empty(tuple(dict.fromkeys(terms)), count)
-    means, status = np.full(scored.shape if scored else 0, np.nan), np.full(count, Status.ERROR, np.int8)
-    stream = ("method", function.name, *context.stream)
-    failures: list[str] = []
-    from_simkit = np.zeros(count, dtype=np.bool_)
-
-    def attempt(replicate: int, step: Any, *arguments: Any, **options: Any) -> Any:
-        try:
-            return step(*arguments, **options)
-        except (Exception, SystemExit) as error:
-            if not failures:
-                lines = traceback.format_exception(
-                    type(error), error, error.__traceback__ and error.__traceback__.tb_next
+    def call_on(self, context: Context, data: Data, call: Call) -> Any:
+        """Fill in the answers, and flag the replicates whose result came from `simkit.fit`."""
+        from_simkit = np.zeros(len(data.batch.n_rows), dtype=np.bool_)
+        stream = ("method", self.function.name, *context.stream)
+        for replicate, frame in enumerate(frames_of(data.batch, context.levels)):
+            try:
+                result = call.function(
+                    frame, generator(context.seed, stream, data.start + replicate), **call.arguments
                 )
-                failures.append(f"In replicate {start + replicate + 1}:\n{''.join(lines)}")
-            return _FAILED
-
-    with function.loaded() as call, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for replicate in range(count):
-            rng = generator(context.seed, stream, start + replicate)
-            result = attempt(
-                replicate, call, frame_of(batch, replicate, context.levels), rng, **function.options
-            )
-            given = result if result is _FAILED else attempt(replicate, _terms_of, result)
-            if given is _FAILED:
+            except (Exception, SystemExit) as error:
+                call.returned.fail(replicate, traceback_of(error))
                 continue
-            if terms and _is_fit(result):
-                _check_fit(result, method)
+            if not _is_fit(result):
+                call.returned.read(result, replicate)
+            elif call.returned.terms:
+                self.check_fit(result.scale, result.fitted.settings.level)
+                call.returned.copy(result.fitted.estimates, result.fitted.term_names, replicate)
                 from_simkit[replicate] = True
-            for place in range(len(estimates.terms)):
-                attempt(replicate, _read_term, given, estimates, replicate, place)
-            if scored:
-                risks = attempt(replicate, _read_risks, result, given, scored, replicate, context)
-                if risks is not _FAILED:
-                    means[replicate], status[replicate] = risks
-    return Fits(estimates, from_simkit, (means, status) if scored else None, "".join(failures))
+            if call.scored:
+                try:
+                    _predict(result, call, call.scored, replicate, context)
+                except WrongResult as error:
+                    call.returned.fail(replicate, str(error), is_wrong_result=True)
+                except (Exception, SystemExit) as error:
+                    call.returned.fail(replicate, traceback_of(error))
+        return from_simkit
+
+    def check_fit(self, scale: str, level: float) -> None:
+        for key, ours, theirs in (("scale", self.scale, scale), ("level", self.level, level)):
+            if ours != theirs:
+                raise SimkitError(f"its `{key}` is {ours}, but it returned a fit whose {key} is {theirs}.")
+
+    def _arguments(self, function: Callable[..., Any], context: Context) -> dict[str, Any]:
+        """Give the options, and whichever facts the function asks for by a parameter with no default."""
+        facts = {
+            "formula": FormulaText(context.layout.formula),
+            "level": self.level,
+            "factors": frozendict(context.factors),
+        }
+        parameters = list(inspect.signature(function).parameters.values())[2:]
+        asked = {each.name for each in parameters if each.default is each.empty}
+        return {name: fact for name, fact in facts.items() if name in asked} | dict(self.function.options)
+
+
+@dataclass
+class Call:
+    """A function, with where its answers go."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    returned: Returned
+    scored: Batch | None  # the rows to predict, if a metric is wanted
+    risks: Any
+    risk_status: Any
+
+
+def traceback_of(error: BaseException) -> str:
+    """Write a traceback from the user's own frame on."""
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))
+
+
+def status_of_predictions(result: Any, count: int) -> Any:
+    """Give the status (count,) of the fits behind a mapping's `predict`."""
+    if not isinstance(result, Mapping):
+        raise WrongResult(f'it must be a dict of terms and "predict", not {type(result).__name__}.')
+    codes = [np.zeros(count, np.int8)]
+    for values in (values for name, values in result.items() if name != "predict"):
+        if (stated := values.get("status")) is None:
+            codes.append(np.broadcast_to(implied_status(np.asarray(values["estimate"], float)), count))
+        else:
+            codes.append(np.array([STATUS_NAMES.index(each) for each in np.broadcast_to(stated, count)]))
+    status = np.stack(codes, axis=1)
+    return overall_status(np.where(status == Status.NOT_SELECTED, Status.OK, status))
+
+
+def predictor_of(result: Any) -> Callable[[Any], Any]:
+    if hasattr(result, "means"):  # a result of simkit.fit
+        return result.means
+    if "predict" not in result:
+        raise WrongResult('a metric needs "predict", a function from data to risks, beside the terms.')
+    return result["predict"]
 
 
 def _is_fit(result: Any) -> bool:
-    """Tell a result of `simkit.fit`, whose class is in a package that this one may not import."""
-    return hasattr(result, "fitted") and hasattr(result, "table")
+    """Tell a result of `simkit.fit`, whose class lies further along the order of imports."""
+    return type(result).__module__ == "simkit.analysis.results"
 
 
-def _check_fit(fit: Any, method: OwnMethod) -> None:
-    for key, theirs in (("scale", fit.scale), ("level", fit.fitted.settings.level)):
-        if theirs != getattr(method, key):
-            raise SimkitError(
-                f"its `{key}` is {getattr(method, key)}, but it returned a fit whose {key} is {theirs}."
-            )
-
-
-def _terms_of(result: Any) -> Terms:
-    if _is_fit(result):
-        return result.table.to_dict("index")
-    if not isinstance(result, Mapping):
-        raise TypeError(
-            f'the function must return {{term: {{"estimate": ..., "se": ...}}}}, not {type(result).__name__}.'
-        )
-    return {name: values for name, values in result.items() if name != "predict"}
-
-
-def _read_term(given: Terms, estimates: Estimates, replicate: int, place: int) -> None:
-    names = list(given)
-    found = find_term(estimates.terms[place], names)
-    if found is None:
-        raise ValueError(f"in what the function returned: {unknown('term', estimates.terms[place], names)}")
-    values = given[names[found]]
-    if extra := values.keys() - {*NUMBERS, "status"}:
-        raise ValueError(
-            f"in what the function returned: {unknown('key', extra.pop(), [*NUMBERS, 'status'])}"
-        )
-    numbers = [np.nan if values.get(name) is None else float(values[name]) for name in NUMBERS]
-    status = _status(values["estimate"], values.get("status"))
-    for name, number in zip(NUMBERS, numbers, strict=True):
-        getattr(estimates, name)[replicate, place] = number
-    estimates.status[replicate, place] = status
-
-
-def _status(estimate: Any, stated: str | None) -> int:
-    finite = estimate is not None and np.isfinite(estimate)
-    if stated is None and finite:
-        return Status.OK
-    if stated is None:
-        return Status.INFINITE if estimate in (np.inf, -np.inf) else Status.NOT_CONVERGED
-    if stated not in STATUS_NAMES:
-        raise ValueError(unknown("status", stated, STATUS_NAMES))
-    if (STATUS_NAMES.index(stated) < Status.INFINITE) != finite:
-        raise ValueError(f"the status {stated!r} does not go with the estimate {estimate}.")
-    return STATUS_NAMES.index(stated)
-
-
-def _read_risks(
-    result: Any, given: Terms, scored: Batch, replicate: int, context: Context
-) -> tuple[Any, int]:
-    """Give the risk of each row that is scored, and the fit's status."""
-    codes = [_status(values["estimate"], values.get("status")) for values in given.values()]
-    status = overall_status(np.array([codes or [Status.OK]], np.int8))[0]
-    if status >= Status.INFINITE:
-        return np.nan, status
-    if not _is_fit(result) and "predict" not in result:
-        raise ValueError('a metric needs "predict", a function from a data frame to risks, in the result.')
-    rows, means = scored.rows_of(replicate), np.zeros(scored.shape[1])
-    risks = np.asarray(
-        (result.means if _is_fit(result) else result["predict"])(frame_of(scored, replicate, context.levels)),
-        float,
+def _predict(result: Any, call: Call, scored: Batch, replicate: int, context: Context) -> None:
+    status = (
+        overall_status(result.fitted.estimates.status)
+        if _is_fit(result)
+        else status_of_predictions(result, 1)
     )
-    if risks.shape != rows.shape:
-        raise ValueError(f"predict must give one risk for each of {len(rows)} rows, not shape {risks.shape}.")
-    means[rows] = risks
-    return means, status
+    if status[0] < Status.INFINITE:
+        rows = scored.rows_of(replicate)
+        risks = np.asarray(predictor_of(result)(frame_of(scored, replicate, context.levels)), float)
+        if risks.shape != rows.shape:
+            raise WrongResult(
+                f"predict must give one risk for each of {len(rows)} rows, not shape {risks.shape}."
+            )
+        call.risks[replicate] = 0.0
+        call.risks[replicate, rows] = risks
+    call.risk_status[replicate] = status[0]

@@ -51,7 +51,11 @@ class Routine:
 
 def function_pointer(kernel: Any, signature: Any) -> Any:
     """Compile a kernel, and give it a type that all of this signature share, so callers can be cached."""
-    return numba.types.CompileResultWAP(kernel.get_compile_result(signature))
+    pointer: Any = numba.types.CompileResultWAP(kernel.get_compile_result(signature))
+    pointer._numba_type_ = numba.typeof(
+        pointer
+    )  # working it out at each call would slow a lone fit by a tenth
+    return pointer
 
 
 UNCOUNTED: frozendict[str, Any] = frozendict(_nrt=False)

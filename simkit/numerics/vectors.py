@@ -8,6 +8,7 @@ order of every sum is the one written. LLVM maps it to whatever vector registers
 import math
 import operator
 from collections.abc import Callable
+from ctypes import addressof, c_char
 from functools import partial
 from typing import Any
 
@@ -47,7 +48,7 @@ def aligned(*shape: int) -> Floats:
     """Make an unfilled array whose vectors do not straddle cache lines."""
     size = math.prod(shape)
     buffer = np.empty(size + WIDTH)
-    start = -buffer.ctypes.data % (8 * WIDTH) // 8
+    start = -addressof(c_char.from_buffer(buffer)) % (8 * WIDTH) // 8
     return buffer[start : start + size].reshape(shape)
 
 

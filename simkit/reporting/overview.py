@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simkit.errors import SimkitError, unknown
+from simkit.inference.estimates import STATUS_NAMES
 from simkit.measures.builtin import MEASURES, Measure
 from simkit.measures.naming import free_name
 from simkit.measures.probabilities import probability_of
@@ -89,6 +90,11 @@ class Overview:
     @cached_property
     def estimands(self) -> list[str]:
         return list(self.summary["estimand"].unique())
+
+    @property
+    def statuses(self) -> list[str]:
+        """Name the statuses that the summary counts. That of an earlier release has fewer."""
+        return [name for name in STATUS_NAMES if f"n_{name}" in self.summary]
 
     def kind(self, estimand: str) -> str:
         """Say whether an estimand is an `effect` (a term or a contrast), a `metric` or a `test`."""

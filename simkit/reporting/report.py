@@ -14,7 +14,6 @@ import jinja2
 from markupsafe import Markup
 
 from simkit.errors import SimkitError
-from simkit.inference.estimates import STATUS_NAMES
 from simkit.measures.builtin import MEASURES
 from simkit.reporting import ademp
 from simkit.reporting.cautions import cautions
@@ -125,10 +124,19 @@ def _page(view: Overview, pictures: dict[str, list[Picture]]) -> str:
 
 def _statuses(view: Overview, pictures: list[Picture]) -> Section:
     keys = ["estimand", "method"] if view.several_estimands else ["method"]
-    totals = view.summary.groupby(keys, sort=False)[[f"n_{name}" for name in STATUS_NAMES]].sum()
+    totals = view.summary.groupby(keys, sort=False)[[f"n_{name}" for name in view.statuses]].sum()
     totals = totals.loc[:, totals.any()].rename(columns=lambda name: name.removeprefix("n_")).reset_index()
     counted = "outcomes, however probable," if view.enumerated else "fits"
-    table = Table(list(totals), totals.to_numpy().tolist(), keys=len(keys))
+    notes = []
+    if "n_warnings" in view.summary and "n_warnings" not in view.scenarios:
+        most = view.summary.groupby(["method", "scenario"], sort=False)["n_warnings"].max()
+        warned = most.groupby("method", sort=False).sum()
+        notes = [
+            f"R gave a warning in {count:,} of the fits of {method}."
+            for method, count in warned.items()
+            if count
+        ]
+    table = Table(list(totals), totals.to_numpy().tolist(), notes=notes, keys=len(keys))
     return Section("Status of the fits", f"The table counts {counted} over all scenarios.", pictures, table)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 lazy from distributed import Client, KilledWorker, as_completed
 
 from simkit.errors import RunFailed, SimkitError
+from simkit.language.r_session import close_sessions
 from simkit.running.progress import notice
 from simkit.running.workers import Workers, on_one_thread
 
@@ -55,6 +56,11 @@ class Cluster(Workers):
                 place, result = future.result()
                 future.release()
                 yield tasks[place], result
+
+    def end_r(self) -> None:
+        with suppress(Exception):  # the scheduler may be lost, and an idle R then ends by itself
+            if self._client.status == "running":
+                self._client.run(close_sessions)
 
     def close(self) -> None:
         with self._quiet:

@@ -7,20 +7,24 @@ from pathlib import Path
 from time import perf_counter
 
 from simkit.data.requirement import check_requirement
-from simkit.errors import RunFailed
+from simkit.errors import RunFailed, SimkitError
 from simkit.estimands.rows import Truth
+from simkit.inference.estimates import Status
+from simkit.methods.returned import WRONG_RESULT
 from simkit.running.missing_fits import MissingFits
 from simkit.running.progress import Progress
 from simkit.running.tasks import Outcome, Piece, Task, perform, truths_of
 from simkit.running.wanted_fits import Need
 from simkit.running.workers import Workers
-from simkit.simulation.replicates import simulate
+from simkit.simulation.replicates import Simulated, simulate
 from simkit.store.fits import FitStore
+from simkit.study.resolved import Scenario
 from simkit.study.source import in_scenario
 
 TASK_SECONDS = 1.0  # about what an interruption loses on each worker
 _PROBE_SECONDS = 0.05
 _PILOT_SECONDS = 0.1
+_SECOND_CHANCES = 20
 _ROUND_TASKS = 12  # for each worker. joblib never holds tasks back, so rounds bound what waits in memory.
 
 
@@ -36,6 +40,7 @@ def pilot(missing: MissingFits) -> dict[str, Truth]:
                 check_requirement(piece.scenario.process)
     for piece in _first_of_each_kind(missing.fits):
         piece.pilot = simulate(piece.scenario, piece.start, piece.start + 1, list(piece.keys))
+        check_results(piece.scenario, piece.pilot, piece.start, piece.stop)
     deadline = perf_counter() + _PILOT_SECONDS
     # Sweeps tend to put their extreme values last.
     for piece in reversed(missing.fits):
@@ -47,6 +52,17 @@ def pilot(missing: MissingFits) -> dict[str, Truth]:
         found |= truths_of(piece)
         missing.truths.remove(piece)
     return found
+
+
+def check_results(scenario: Scenario, first: Simulated, start: int, stop: int) -> None:
+    """Refuse a function whose result has the wrong shape, unless that is only so in some replicates."""
+    for label, failure in first.tracebacks.items():
+        if failure.startswith(WRONG_RESULT):
+            pairs = [pair for pair in first.rows if pair[0] == label]
+            more = simulate(scenario, start, min(stop, start + _SECOND_CHANCES), pairs).rows
+            if any((rows.status == Status.ERROR).all() for rows in more.values()):
+                with in_scenario(scenario.label):
+                    raise SimkitError(f"{scenario.method(label).place}: {failure}")
 
 
 def fill(missing: MissingFits, store: FitStore, scratch: Path, workers: Workers, progress: Progress) -> None:

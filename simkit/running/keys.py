@@ -3,6 +3,7 @@
 from functools import cache
 from importlib.metadata import version
 
+from simkit.language.formulas import FormulaText
 from simkit.language.tree import spell
 from simkit.models.registry import code_of
 from simkit.numerics.random_streams import digest
@@ -41,7 +42,9 @@ def fit_key(scenario: Scenario, pair: Pair) -> str:
     fitted = (
         method.estimator.key(),
         method.formula.definition,
-        method.traits.is_own_code and list(process.variables),
+        method.traits.is_own_code and (list(process.variables), str(FormulaText(method.formula))),
+        method.traits.reads_factors and dict(scenario.factors),
+        target.analysis.block,
     )
     return portable_digest(_code("simkit.simulation.replicates"), data, fitted, target.question)
 

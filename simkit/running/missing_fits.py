@@ -45,8 +45,8 @@ class MissingFits:
         while queue and work > 0 and rows > 0 and len(pieces) < _MOST_PIECES:
             piece = queue.popleft()
             room = int(min(rows / len(piece.keys), work / piece.work)) + 1
-            if piece.stop - piece.start > 1.1 * room:
-                stop = aligned(piece.scenario, piece.start, piece.start + room)
+            is_long = piece.stop - piece.start > 1.1 * room
+            if is_long and (stop := aligned(piece.scenario, piece.start, piece.start + room)) < piece.stop:
                 queue.appendleft(replace(piece, start=stop, pilot=None))
                 return [*pieces, replace(piece, stop=stop)]
             pieces.append(piece)

@@ -16,6 +16,7 @@ from simkit.estimands.rows import Truth
 from simkit.inference.estimates import Status
 from simkit.inference.separation import separation_of
 from simkit.measures.scenario import summarize_scenario
+from simkit.running.computing_fits import check_results
 from simkit.running.wanted_fits import check_columns, need_of
 from simkit.simulation import plan
 from simkit.simulation.plan import Pair
@@ -70,7 +71,7 @@ def _pilot(study: Study, scenario: Scenario, budget: float) -> Pilot:
     true_values = truths(scenario, pairs)
     # Outcomes are listed from the fewest events to the most, so the middle ones cost what most do.
     start = 0 if scenario.replicates else total // 2
-    simulate(scenario, start, start + 1, pairs)  # compiles
+    check_results(scenario, simulate(scenario, start, start + 1, pairs), start, total)  # which also compiles
     count = 2
     while True:
         count = count if scenario.replicates else min(count, total - start)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from simkit.errors import SimkitError, counted
+from simkit.language.r_session import close_sessions
 from simkit.running import computing_fits
 from simkit.running.missing_fits import MissingFits
 from simkit.running.progress import Progress, notice
@@ -94,7 +95,7 @@ class Run:
         stack.enter_context(self.progress.hearing_interrupts())
         stack.enter_context(self.progress.announcing_compilation())
         stack.enter_context(one_blas_thread())
-        runs_own_code = any(name.endswith(".py") for name in study.source.files)
+        runs_own_code = any(name.endswith((".py", ".pickle", ".R", ".r")) for name in study.source.files)
         self.local = self._workers = Workers(jobs, may_fork=not runs_own_code)
         self._role = "run" if shard is None else "shard-{}-of-{}".format(*shard)
         self._scratch: Path | None = None
@@ -108,6 +109,9 @@ class Run:
             self._claim()
         if scheduler is not None:
             self._workers = stack.enter_context(closing(Cluster(scheduler)))
+        if any(method.traits.r_versions for scenario in study.scenarios for method in scenario.methods):
+            stack.callback(close_sessions)
+            stack.callback(self._workers.end_r)
         self._keys = keys_of(self.needs)
         self.store = FitStore(self.folder, {*self._keys["fits"], *self._keys["truths"]})
 

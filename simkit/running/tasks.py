@@ -99,9 +99,11 @@ def truths_of(piece: Piece) -> dict[str, Truth]:
 
 
 def aligned(scenario: Scenario, start: int, stop: int) -> int:
-    """End a range with a block of random draws where it can, so that no block is drawn twice."""
+    """End a range with a block of random draws where it can, and always with a batched function's."""
     end = stop - stop % plan.block_size(scenario)
-    return end if end > start else stop
+    if end > start:
+        return end
+    return stop + -stop % max(target.analysis.block for target in plan.targets(scenario).values())
 
 
 def _fit(piece: Piece, deadline: float, outcome: Outcome) -> list[Fitted]:
@@ -112,9 +114,8 @@ def _fit(piece: Piece, deadline: float, outcome: Outcome) -> list[Fitted]:
         began = perf_counter()
         # Running a little over costs less than leaving a few replicates for another task.
         count = max(1, int(min(most, 1.25 * (deadline - began) * speed / piece.work)))
-        stop = (
-            piece.stop if reached + count >= piece.stop else aligned(piece.scenario, reached, reached + count)
-        )
+        stop = reached + count
+        stop = min(piece.stop, stop if stop >= piece.stop else aligned(piece.scenario, reached, stop))
         steps.append(simulate(piece.scenario, reached, stop, list(piece.keys)))
         speed = outcome.speed = (stop - reached) * piece.work / (perf_counter() - began or 1e-9)
         reached, most = stop, count * _GROWTH

@@ -17,6 +17,7 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 lazy from joblib import Parallel, cpu_count, delayed, parallel_config
+lazy from joblib.externals.loky import get_reusable_executor
 lazy from threadpoolctl import ThreadpoolController
 
 from simkit.errors import RunFailed, SimkitError
@@ -44,7 +45,7 @@ class Workers:
             raise SimkitError(f"jobs must be a whole number from 1 up, or -1 for every core, not {jobs!r}.")
         self._jobs, self._may_fork = jobs, may_fork
         self._forks: Any = None
-        self.started = False
+        self.started = self._have_spawned = False
 
     def count(self) -> int:
         if self._jobs == 1:
@@ -100,6 +101,11 @@ class Workers:
             self._forks.shutdown()
             self._forks, self.started = None, False
 
+    def end_r(self) -> None:
+        """End the workers' R processes, which end with the workers."""
+        if self._have_spawned:
+            get_reusable_executor(reuse=True).shutdown(kill_workers=True)
+
     def _can_fork(self) -> bool:
         # A copy would lack other threads, but inherit the locks that they hold.
         is_alone = threading.active_count() == 1 and multiprocessing.parent_process() is None
@@ -118,6 +124,7 @@ class Workers:
     def _in_new_processes(
         self, function: Callable[[Any], Any], tasks: Sequence[Any]
     ) -> Iterator[tuple[Any, Any]]:
+        self._have_spawned = True
         calls = (delayed(on_one_thread)(function, place, task) for place, task in enumerate(tasks))
         options = {"inner_max_num_threads": 1, "initializer": _serve, "initargs": (os.getpid(),)}
         with parallel_config("loky", n_jobs=self.count(), **options), ExitStack() as stack:

@@ -203,8 +203,17 @@ def _description(study: Study, needs: Sequence[Need], store: FitStore) -> dict[s
         ],
         "replicate_columns": (*study.factors, *labels, *FIT_COLUMNS, *weight),
         "truth_notes": list(dict.fromkeys(notes)),
-        "versions": _versions(),
+        "versions": _versions() | _r_versions(study),
         "digest": digest(study, needs),
+    }
+
+
+def _r_versions(study: Study) -> dict[str, str]:
+    methods = (method for scenario in study.scenarios for method in scenario.methods)
+    return {
+        name if name == "R" else f"R:{name}": version
+        for each in methods
+        for name, version in each.traits.r_versions
     }
 
 

@@ -1,6 +1,6 @@
 """Match a scenario's methods with its estimands, and refuse what cannot work before anything runs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from simkit.data import enumeration, streams
 from simkit.data.layouts import OutcomeKind, check_levels, layout_of, may_be_text, outcome_of, values_of
 from simkit.data.samples import expected_rows
+from simkit.design.batch import is_hidden
 from simkit.design.layout import level_name
 from simkit.design.matrices import Outcome
 from simkit.errors import SimkitError, unknown
@@ -27,6 +28,7 @@ from simkit.study.resolved import Estimand, Method, Scenario
 from simkit.study.source import in_scenario, placed
 
 Pair = tuple[str, str]  # the labels of a method and an estimand
+_MOST_BATCHED = 256  # enough to make Python's cost small, and few enough for a short run to waste
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,6 +95,17 @@ def block_size(scenario: Scenario) -> int:
     return streams.block_size(streams.candidate_rows(scenario.process.sampling))
 
 
+def drawn_together(scenario: Scenario) -> int:
+    if scenario.replicates is None:
+        return block_size(scenario)
+    return min(block_size(scenario), 8 * streams.block_size(int(expected_rows(scenario.process)[0])))
+
+
+def _batched_together(scenario: Scenario) -> int:
+    """Give the replicates in a batched function's block, which no other method or estimand may change."""
+    return min(_MOST_BATCHED, drawn_together(scenario), streams.block_size(scenario.process.validation or 1))
+
+
 def rows_per_replicate(scenario: Scenario) -> float:
     """Give a rough measure of one replicate's work."""
     with in_scenario(scenario.label):
@@ -156,11 +169,26 @@ def _analysis(scenario: Scenario, method: Method) -> Analysis:
         stream = (astuple(process.sampling), tuple(sorted(process.stream_keys[name] for name in seen)))
         analysis = Analysis(
             method=method, layout=layout, outcome=outcome, categories=categories or 2,
-            seed=process.seed, stream=stream if method.traits.is_random else (), levels=process.levels,
+            seed=process.seed, stream=stream if method.traits.is_random else (),
+            levels=_levels(process, method), factors=scenario.factors,
+            block=_batched_together(scenario) if method.traits.is_batched else 1,
             population=population, is_enumerated=scenario.replicates is None,
-            sampled=how_sampled(process, formula) if method.traits.is_random else None,
+            sampled=how_sampled(process, formula) if steps_of(method.estimator) else None,
         )  # fmt: skip
         return replace(analysis, terms=method.estimator.check(analysis))
+
+
+def _levels(process: Process, method: Method) -> Mapping[str, Sequence[Any]]:
+    """R needs the levels of all text, lest a factor's depend on which replicates are sent together."""
+    if not method.traits.r_versions:
+        return process.levels
+    texts = [
+        name
+        for name in process.variables
+        if not is_hidden(name) and may_be_text(process, Expression(Name(name)))
+    ]
+    values = {name: values_of(process, name)[0] for name in texts if name not in process.levels}
+    return process.levels | {name: each for name, each in values.items() if isinstance(each[0], str)}
 
 
 def _default_terms(analyses: Sequence[Analysis], own_terms: tuple[str, ...]) -> list[str]:
@@ -208,6 +236,13 @@ def _target(
             estimand, values=estimand.values or _default_values(process, analysis, estimand.of)
         )
     terms = _joint_terms(process, analysis, estimand, own_terms) if estimand.name == "joint" else ()
+    if estimand.kind == "contrast" and method.traits.is_own_code:
+        if find_term(estimand.label, analysis.terms) is not None:
+            raise SimkitError(
+                f"a function returns a contrast under the estimand's label, and {estimand.label!r} is also a "
+                "term. Give the estimand another label."
+            )
+        terms = (estimand.label,)
     question = Question(estimand.kind, estimand.name, terms, estimand.of, estimand.values, estimand.groups)
     if not method.estimator.can_answer(question):
         model = f"{method.model}, with its steps" if steps_of(method.estimator) else method.model

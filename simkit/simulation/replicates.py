@@ -1,7 +1,7 @@
 """Draw a range of replicates, fit each method, and give each estimand's rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from simkit.data.enumeration import enumeration_of
 from simkit.data.requirement import sample_until_met
-from simkit.data.samples import Sampler, expected_rows, gather
+from simkit.data.samples import Sampler, gather
 from simkit.data.solving import solve
 from simkit.data.streams import Attempt, Training, block_size, candidate_rows
 from simkit.design.batch import Batch
@@ -45,6 +45,25 @@ class Sample(NamedTuple):
 
 def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -> Simulated:
     """Give the zero-based replicates start..stop-1, with bits that depend on no other replicate or pair."""
+    planned, found = plan.targets(scenario), Simulated({})
+    for block in {planned[pair].analysis.block for pair in pairs}:
+        # A batched function gets whole blocks, of which only the range that was asked for is kept.
+        first = start - start % block
+        last = stop + -stop % block
+        if scenario.replicates is None:
+            last = min(last, plan.replicate_count(scenario))
+        own = [pair for pair in pairs if planned[pair].analysis.block == block]
+        parts, tracebacks = _fit_range(scenario, first, last, own, block)
+        found.rows |= {
+            pair: _joined(each, slice(start - first, stop - first)) for pair, each in parts.items()
+        }
+        found.tracebacks |= tracebacks
+    return replace(found, rows={pair: found.rows[pair] for pair in pairs})
+
+
+def _fit_range(
+    scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair], block: int
+) -> tuple[dict[Pair, list[Rows]], dict[str, str]]:
     planned = plan.targets(scenario)
     by_method: dict[str, list[Target]] = {}
     for pair in pairs:
@@ -60,7 +79,7 @@ def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -
     with in_scenario(scenario.label):
         for sample in samples(scenario, names, start, stop):
             step = block_size(sample.batch.shape[1] * columns * 2**17 // _DESIGN_CELLS + 1)
-            for part in _pieces(sample, min(step, validation.step) if validation else step):
+            for part in _pieces(sample, max(block, min(step, validation.step) if validation else step)):
                 fresh = validation.batch(part.start, part.redraws) if validation else None
                 data = Data(part.batch, part.start, fresh)
                 for label, own in by_method.items():
@@ -76,7 +95,7 @@ def simulate(scenario: Scenario, start: int, stop: int, pairs: Sequence[Pair]) -
                     for target in own:
                         inference = answers.inferences[target.question]
                         parts[label, target.estimand.label].append(Rows(**vars(inference), **facts))
-    return Simulated({pair: _joined(each) for pair, each in parts.items()}, tracebacks)
+    return parts, tracebacks
 
 
 def dataset(scenario: Scenario, replicate: int) -> Any:
@@ -106,7 +125,7 @@ def samples(scenario: Scenario, names: Iterable[str], start: int, stop: int) -> 
     names = process.ancestry({*names, *process.selectors})
     sampler = Sampler(process, solve(process, names), names)
     # Sampling until a rare event makes data sets far longer than a lot of candidates.
-    for low, high in _ranges(start, stop, min(block, 8 * block_size(int(expected_rows(process)[0])))):
+    for low, high in _ranges(start, stop, plan.drawn_together(scenario)):
         number, place = divmod(low, block)
         yield Sample(low, *sample_until_met(sampler, Attempt(number), np.arange(place, place + high - low)))
 
@@ -158,7 +177,8 @@ def _facts(analysis: Analysis, answers: Answers) -> dict[str, Any]:
         separation = np.full_like(separation, Separation.NOT_APPLICABLE)
     if analysis.outcome not in ("binary", "count"):
         n_events = np.full(len(n_rows), np.nan)
-    return {"separation": separation, "n_rows": n_rows, "n_events": n_events}
+    warned = np.zeros(len(n_rows), np.int8) if answers.warned is None else answers.warned
+    return {"separation": separation, "n_rows": n_rows, "n_events": n_events, "warned": warned}
 
 
 def _ranges(start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
@@ -178,8 +198,10 @@ def _pieces(sample: Sample, step: int) -> Iterator[Sample]:
         )
 
 
-def _joined(parts: list[Rows]) -> Rows:
+def _joined(parts: list[Rows], wanted: slice) -> Rows:
     columns: dict[str, Any] = {
         each.name: [getattr(part, each.name) for part in parts] for each in fields(Rows)
     }
-    return Rows(**{name: np.concatenate(pieces) for name, pieces in columns.items() if pieces[0] is not None})
+    return Rows(
+        **{name: np.concatenate(pieces)[wanted] for name, pieces in columns.items() if pieces[0] is not None}
+    )

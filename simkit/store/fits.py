@@ -31,7 +31,7 @@ FILE_ROWS = 2**17  # bounds the memory of whoever writes or reads a file
 _TYPES: frozendict[str, Any] = frozendict(
     {
         **dict.fromkeys((*NUMBERS, "n_events", "weight"), np.float64),
-        **dict.fromkeys(("status", "separation"), np.int8),
+        **dict.fromkeys(("status", "separation", "warned"), np.int8),
         **dict.fromkeys(("n_rows", "redraws"), np.int64),
     }
 )

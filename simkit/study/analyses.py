@@ -9,13 +9,16 @@ from simkit.errors import OptionError, SimkitError, unknown
 from simkit.inference.links import SCALES
 from simkit.language.expressions import parse
 from simkit.language.formulas import Formula, parse_formula
+from simkit.methods.batched_function import BatchedMethod
 from simkit.methods.composing import built_in, steps_among, with_steps
 from simkit.methods.grouped import Grouped
 from simkit.methods.protocol import Estimator
+from simkit.methods.r_function import RMethod
 from simkit.methods.statsmodels import Statsmodels
 from simkit.methods.statsmodels_options import as_the_formula_means, checked_options, class_named, link_of
 from simkit.methods.user_function import OwnMethod
 from simkit.models.registry import MODELS
+from simkit.study.functions import is_r, resolve_r_function
 from simkit.study.resolved import Estimand, GivenTruth, Method
 from simkit.study.schema import EstimandEntry, MethodEntry, StudyFile, is_function
 from simkit.study.scope import Scope
@@ -84,7 +87,11 @@ def _model(entry: MethodEntry, scope: Scope) -> str:
     try:
         return scope.word(entry.model, "model", [*MODELS, "statsmodels"])
     except SimkitError as error:
-        hint = " Name a function as path/to/file.py:function." if ".py" in entry.model else ""
+        hint = (
+            " Name a function as path/to/file.py:function, or file.R:function."
+            if re.search(r"\.(py|[Rr])\b", entry.model)
+            else ""
+        )
         raise OptionError(f"{error}{hint}", "model") from None
 
 
@@ -149,7 +156,14 @@ def _external(
             raise SimkitError(
                 f"a function takes no `class`, and states its `scale`, such as {', '.join(SCALES.values())}."
             )
-        return OwnMethod(scope.function(model, entry.options), entry.scale, level), formula
+        if is_r(model):
+            options = scope.option(entry.options)
+            files = repr([each for each in options.values() if isinstance(each, str)])
+            return RMethod(
+                resolve_r_function(scope.source, model, files), options, entry.scale, level
+            ), formula
+        function = scope.function(model, entry.options)
+        return (BatchedMethod if function.is_batched else OwnMethod)(function, entry.scale, level), formula
     class_name = class_named(entry.class_name or "")
     options = checked_options(class_name, scope.option(entry.options))
     link = link_of(class_name, options)

@@ -3,15 +3,19 @@
 import ast
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from hashlib import file_digest
 from pathlib import Path, PurePath
 from typing import Any
 
 from simkit.errors import SimkitError
+from simkit.language.live_functions import rests_on
+from simkit.language.r_session import RError, Session
 from simkit.language.user_code import REFERENCE, UserFunction, code_used
 from simkit.language.user_imports import Imports, Module, find_imports, is_importable
+from simkit.methods.r_function import RFunction
+from simkit.numerics.random_streams import digest
 from simkit.study.source import Source
 
 
@@ -20,6 +24,16 @@ def resolve_function(source: Source, reference: str, options: Mapping[str, Any])
     if not named:
         raise SimkitError(f"{reference!r} names no function. Write path/to/file.py:function.")
     file, name = named["file"], named["function"]
+    if is_r(reference):
+        raise SimkitError("a function in R can be a method, but not a variable.")
+    if file.endswith(".pickle"):
+        if file not in source.files:
+            raise SimkitError(
+                f"{reference!r} stands for a function from a Python session. Give the function itself."
+            )
+        imports, texts = rests_on(source.files[file])
+        files = _files_named(source, Path(), texts + repr(options))
+        return UserFunction(file, name, source.files[file], options, imports._replace(files=files))
     content = source.file(file)
     imports = _imports(source, file, name)
     files = _files_named(
@@ -28,6 +42,38 @@ def resolve_function(source: Source, reference: str, options: Mapping[str, Any])
     for module in imports.modules:
         files += _files_named(source, Path(module.path).parent, module.source.decode(errors="replace"))
     return UserFunction(file, name, content, options, imports._replace(files=files))
+
+
+def is_r(reference: str) -> bool:
+    return reference.rpartition(":")[0].endswith((".R", ".r"))
+
+
+@lru_cache(maxsize=64)
+def resolve_r_function(source: Source, reference: str, options: str) -> RFunction:
+    """Have R read the file and those that it sources, and refuse a package that is not installed."""
+    file, _, name = reference.rpartition(":")
+    texts, codes, packages, waiting = {}, [], set[str](), {file: file}
+    with closing(Session()) as r:
+        while waiting:
+            named, path = waiting.popitem()
+            try:
+                texts[named] = source.file(path).decode("utf-8-sig").replace("\r\n", "\n")
+                code, *used = r.ask("describe", texts[named])
+            except (RError, UnicodeDecodeError) as error:
+                raise SimkitError(f"{path} is not valid R, saved as UTF-8: {error}") from None
+            codes.append(code)
+            packages.update(used)
+            for other in set(re.findall(r'\bsource\((?:file = )?"([^"]+)"', code)) - texts.keys():
+                waiting[other] = (PurePath(file).parent / other).as_posix()
+        names = tuple(sorted({each.lstrip("?") for each in packages}))
+        versions = tuple(r.ask("versions", names))
+    if lacking := [each for each in names if f"{each} missing" in versions and f"?{each}" not in packages]:
+        raise SimkitError(
+            f'{file} needs the R package {lacking[0]}. In R, run: install.packages("{lacking[0]}")'
+        )
+    sourced = "|".join(map(re.escape, texts))  # these count by their code alone
+    files = _files_named(source, (source.folder / file).parent, re.sub(sourced, "", "".join(codes)) + options)
+    return RFunction(file, name, texts, digest(sorted(codes), files), names, versions)
 
 
 @lru_cache(maxsize=64)

@@ -9,8 +9,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from simkit.errors import SimkitError, unknown
 from simkit.language.parsing import WORD
 from simkit.study import yaml_text
@@ -18,6 +16,7 @@ from simkit.study.analyses import resolve_estimands, resolve_formula, resolve_me
 from simkit.study.covariate_table import CovariateTable
 from simkit.study.labels import check_compared, possible_labels
 from simkit.study.process import SET, Column, Process, check_cells
+from simkit.study.python_values import plain
 from simkit.study.resolved import Method, Scenario, Study
 from simkit.study.sampling import (
     check_fixed,
@@ -42,8 +41,9 @@ def read_study(
 ) -> Study:
     """Read and check a study. An override's key is a factor's name or a dotted path, such as `data.n`."""
     lines: dict[KeyPath, int] = {}
+    files: dict[str, bytes] = {}
     if isinstance(study, Mapping):
-        path, document = None, _plain(study)
+        path, document = None, plain(study, files)
     elif isinstance(study, str | PathLike):
         path = Path(study)
         if not os.path.isfile(path) and os.path.isfile(f"{path}.yaml"):
@@ -57,17 +57,17 @@ def read_study(
         )
     changes = {**(overrides or {}), **({} if replicates is None else {"replicates": replicates})}
     for key, value in changes.items():
-        changed = _override(document, key, _plain(value))
+        changed = _override(document, key, plain(value, files, tuple(key.split("."))))
         lines = {other: line for other, line in lines.items() if other[: len(changed)] != changed} | {
             changed: 0
         }
     document.setdefault("name", path.stem if path else "study")
-    return _resolve(Source(document, path, lines))
+    return _resolve(Source(document, path, lines, files))
 
 
 def restore_study(document: Mapping[str, Any], files: Mapping[str, bytes]) -> Study:
     """Read a study again from what a results folder keeps of it."""
-    return _resolve(Source(_plain(document), files=dict(files), sealed=True))
+    return _resolve(Source(plain(document, {}), files=dict(files), sealed=True))
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -108,33 +108,6 @@ def _override(document: dict[str, Any], key: str, value: Any) -> KeyPath:
     else:
         holder[path[-1]] = value
     return path
-
-
-def _plain(given: Any) -> Any:
-    """Copy a study that came from Python into the plain values that YAML gives, within the same limits."""
-    count = 0
-
-    def copy(value: Any, depth: int) -> Any:
-        nonlocal count
-        count += 1
-        if depth > yaml_text.MAX_DEPTH or count > yaml_text.MAX_VALUES:
-            raise SimkitError(
-                f"a study may nest {yaml_text.MAX_DEPTH} deep and hold {yaml_text.MAX_VALUES:,} values."
-            )
-        if isinstance(value, np.ndarray | np.generic):
-            value = value.tolist()
-        if isinstance(value, Mapping):
-            return {str(key): copy(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple | range):
-            return [copy(item, depth + 1) for item in value]
-        if value is None or isinstance(value, str | int | float):
-            return value
-        if isinstance(value, PathLike):
-            return str(value)
-        hint = " Name a function as path/to/file.py:function." if callable(value) else ""
-        raise SimkitError(f"a study holds numbers, text, lists and dicts, not {type(value).__name__}.{hint}")
-
-    return copy(given, 0)
 
 
 def _resolve(source: Source) -> Study:
@@ -281,5 +254,6 @@ class _Resolver:
                 with at("methods", method.label, "formula"):
                     variables.check_names(method.formula.variables - made)
             with at("methods", method.label):
-                variables.check_names(method.variables - method.formula.variables)
+                for expression in method.traits.expressions:
+                    variables.check_names(expression.names)
         return formula

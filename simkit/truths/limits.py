@@ -165,7 +165,7 @@ def _limit_on(process: Process, target: Target, model: str, points: int) -> Valu
     if question.kind == "term":  # one fit serves them all
         questions = tuple(Question("term", "", (term,)) for term in analysis.terms)
     else:
-        question = question._replace(covariates=CovariateSampling(is_random=False))
+        question = question._replace(terms=(), covariates=CovariateSampling(is_random=False))
         questions = (question,)
     if question not in questions:
         return Values(np.array([]), nan, np.inf, "the plain model has no such term")

@@ -57,7 +57,13 @@ def truth_inputs(scenario: Scenario, pair: Pair) -> object:
         if isinstance(outcome, Regression)
     ]
     estimator = replace(
-        method.traits, level=0.0, variables=frozenset(), expressions=(), is_random=False, details=()
+        method.traits,
+        level=0.0,
+        variables=frozenset(),
+        expressions=(),
+        is_random=False,
+        details=(),
+        r_versions=(),
     )
     selection = (process.sampling.matched_by, population_key(process, process.selectors))
     return given, asked, listed, estimator, selection, limits.limit_key(process, target.analysis)

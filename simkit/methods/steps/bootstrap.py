@@ -11,7 +11,7 @@ from simkit.design.batch import Batch
 from simkit.design.resamples import Units
 from simkit.errors import OptionError, SimkitError
 from simkit.estimands.rows import NUMBERS
-from simkit.inference.bootstrap import acceleration, bootstrap_inference
+from simkit.inference.bootstrap import acceleration, bootstrap_inference, could_fill_a_tail
 from simkit.inference.estimates import Estimates, Status
 from simkit.language.expressions import Expression
 from simkit.language.tree import Name
@@ -93,11 +93,14 @@ class Bootstrap(Step):
         if not resampled:
             return answers
         originals = _estimates(answers, resampled)
+        # A term that chance aliasing changes in a resample fails, unless the data have aliases too.
+        has_aliases = context.is_one_data_set and (answers.estimates.status == Status.NOT_IDENTIFIED).any()
+        inside = replace(context, is_one_data_set=bool(has_aliases))
         numbers = np.full((len(NUMBERS), *originals.shape), np.nan)
         numbers[0], failed = originals, np.full(len(originals), np.nan)
         for replicate in np.flatnonzero(np.isfinite(originals).any(axis=1)):
             original, batch = originals[replicate], data.batch.select(slice(replicate, replicate + 1))
-            values, skew = self._resampled(context, batch, data.start + int(replicate), resampled, original)
+            values, skew = self._resampled(inside, batch, data.start + int(replicate), resampled, original)
             for place in np.flatnonzero(np.isfinite(original)).tolist():
                 numbers[1:, replicate, place] = bootstrap_inference(
                     original[place], values[:, place], self.interval, self.traits.level, skew[place]
@@ -106,7 +109,9 @@ class Bootstrap(Step):
             if counted.any():
                 failed[replicate] = (~np.isfinite(values[:, counted])).any(axis=1).sum()
             if context.is_one_data_set:
-                answers = answers._replace(estimates=_of_resamples(answers.estimates, resampled, values))
+                answers = answers._replace(
+                    estimates=_of_resamples(answers.estimates, resampled, values, self.traits.level)
+                )
         for place, question in enumerate(resampled):
             replaced = dict(zip(NUMBERS[1:], numbers[1:, :, place], strict=True))
             answers.inferences[question] = replace(answers.inferences[question], **replaced)
@@ -124,7 +129,7 @@ class Bootstrap(Step):
 
         def estimates(batches: Iterator[Batch], purpose: str) -> Floats:
             stream = (*context.stream, purpose, replicate)
-            inside = replace(context, stream=stream, levels=levels, is_one_data_set=False)
+            inside = replace(context, stream=stream, levels=levels, block=at_once)
             parts, start = [], 0
             for each in batches:
                 data = Data(each, start, estimates_only=True)
@@ -156,12 +161,17 @@ class Bootstrap(Step):
                 "say how to resample the strata: bootstrap={'strata': 'whole'} for matched sets or clusters, "
                 "or 'within' for a few strata that the design fixed."
             )
-        if sampled and sampled.sets and self.strata != "within":
-            return (sampled.sets,), ()
+        if sampled and sampled.whole and self.strata != "within":
+            return (sampled.whole,), ()
         if self.traits.groups:
             return _labels([Expression(Name(self.traits.groups), self.traits.groups)], context), ()
         if self.strata == "whole" or (self.strata == "as_sampled" and sampled and sampled.strata_are_groups):
             return _labels(formula.strata, context), ()
+        if self.strata == "as_sampled" and sampled and sampled.has_small_strata:
+            raise SimkitError(
+                "the strata are so small that resampling within them would give intervals that are too "
+                "short. Write `bootstrap: {strata: whole}`, or `within` if that is what you mean to study."
+            )
         return (), (*formula.strata, *(sampled.within if sampled else ()))
 
 
@@ -186,7 +196,9 @@ def _estimates(answers: Answers, questions: Sequence[Question]) -> Floats:
     )
 
 
-def _of_resamples(estimates: Estimates, questions: Sequence[Question], values: Floats) -> Estimates:
+def _of_resamples(
+    estimates: Estimates, questions: Sequence[Question], values: Floats, level: float
+) -> Estimates:
     """Give one data set's coefficients the covariance of their resamples, from which predictions follow."""
     asked = [Question("term", "", (term,)) for term in estimates.terms]
     covariance = np.full((1, len(asked), len(asked)), np.nan)
@@ -194,6 +206,6 @@ def _of_resamples(estimates: Estimates, questions: Sequence[Question], values: F
     places = [place for place in places if np.isfinite(estimates.estimate[0, place])]
     values = values[:, [questions.index(asked[place]) for place in places]]
     complete = np.isfinite(values).all(axis=1)
-    if places and complete.sum() >= max(2, len(values) / 2):
+    if places and not could_fill_a_tail(complete, level):
         covariance[0][np.ix_(places, places)] = np.cov(values[complete], rowvar=False)
     return replace(estimates, covariance=covariance)

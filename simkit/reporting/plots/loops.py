@@ -31,7 +31,7 @@ STATUS_COLOURS = dict(
     zip(
         STATUS_NAMES,
         [
-            *("#E4E4E4", "#99DDFF", "#EEDD88", "#FFAABB", "#BBCC33"),
+            *("#E4E4E4", "#99DDFF", "#EEDD88", "#FFAABB", "#BBCC33", "#44BB99"),
             *("#332288", "#AA4499", "#777777", "#117733", "#CC3311", "#663333", "#000000"),
         ],
         strict=True,
@@ -116,7 +116,8 @@ def _mark_partial(ax: Axes, view: Overview, index: pd.Index, order: pd.Index) ->
 
 def _status_shares(view: Overview) -> pd.DataFrame:
     """Give each status's share. A dropped fit keeps its status, but is a failure, so here it is set apart."""
-    shares = pd.DataFrame({name: view.share(f"n_{name}") for name in STATUS_NAMES}).assign(dropped=0.0)
+    shares = pd.DataFrame({name: view.share(f"n_{name}") for name in view.statuses})
+    shares = shares.reindex(columns=[*STATUS_NAMES, "dropped"], fill_value=0.0)
     for index, fits in scored_frames(view.stored, view.summary[view.summary["n_dropped"] > 0]):
         shown = fits["status"].cat.add_categories("dropped").mask(fits["dropped"], "dropped")
         shares.loc[index] = fits["weight"].groupby(shown, observed=False).sum() / fits["weight"].sum()
