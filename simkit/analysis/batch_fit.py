@@ -38,12 +38,15 @@ class BatchFit(dict[str, dict[str, Any]]):
     def __init__(self, estimator: Estimator, formula: Formula, data: Any, weights: Any, seed: int) -> None:
         self.scale, self.level = estimator.traits.scale, estimator.traits.level
         self._estimator, self._model = estimator, MODELS[settings_of(estimator).model]
-        batch = as_trials(formula, _batch_of(data, formula.variables | estimator.traits.variables, weights))
+        names, shared = formula.variables | estimator.traits.variables, None
+        if isinstance(data, Replicates) and weights is None and not formula.others:
+            shared = data.source_of(names)  # which spares the study a second test for separation
+        batch = shared.batch if shared else as_trials(formula, _batch_of(data, names, weights))
         analysed = batch.keep_rows(meets(subset, batch)) if (subset := estimator.traits.subset) else batch
         outcome, categories = self._outcome(formula, analysed)
         layout = make_layout(formula, analysed, getattr(data, "levels", None))
         self._data, self._context = (
-            Data(batch),
+            shared or Data(batch),
             Context(layout=layout, outcome=outcome, categories=categories, seed=seed),
         )
         questions = [Question("term", "", (term,)) for term in estimator.check(self._context)]

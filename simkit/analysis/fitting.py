@@ -16,17 +16,18 @@ from simkit.analysis.outcomes import Coded, code_outcome, label
 from simkit.analysis.results import Fit
 from simkit.analysis.sample import Sample, as_table, plain_sample, take_sample
 from simkit.design.batch import CODED_OUTCOME, Batch
-from simkit.design.layout import make_layout
-from simkit.design.matrices import Design
+from simkit.design.layout import Layout, make_layout
+from simkit.design.matrices import Design, Outcome
 from simkit.errors import SimkitError
 from simkit.estimands.rows import NUMBERS
 from simkit.files.data_files import Table
 from simkit.language.formulas import Formula, parse_for_columns
 from simkit.language.tree import Name
+from simkit.methods.built_in import BuiltIn
 from simkit.methods.catalogue import STEPS
 from simkit.methods.composing import built_in, steps_among, with_steps
+from simkit.methods.fitting_ahead import CURRENT
 from simkit.methods.protocol import Context, Data, Estimator, Question
-from simkit.methods.step import Step
 from simkit.models.registry import MODELS
 from simkit.study.table_columns import AFFIRMATIVE
 
@@ -109,7 +110,8 @@ def _fit_sample(
     if sample.outcome_labels:
         event, order = _by_value_or_label(sample, event, order)
     model = MODELS[settings_of(estimator).model]
-    if sample.typed is None and event is None and order is None and "categories" not in model.outcomes:
+    is_coded = sample.typed is None and event is None and order is None and "categories" not in model.outcomes
+    if is_coded:
         outcome = Coded(sample.outcome_values, "binary", ("0", "1"))
     else:
         outcome = code_outcome(sample.outcome, model, sample.source, event, order)
@@ -120,7 +122,7 @@ def _fit_sample(
         seed=seed,
         is_one_data_set=True,
     )
-    terms = [Question("term", "", (term,)) for term in estimator.check(context)]
+    terms = _questions(estimator, context.layout, context.outcome, context.categories)
     details = [Question("detail", name) for name in estimator.traits.details]
     data = Data(
         Batch(
@@ -129,16 +131,27 @@ def _fit_sample(
     )
     if formula.has_strata and not formula.others:
         _check_matched_weights(data.design(context), sample.source)
+    if isinstance(estimator, BuiltIn):
+        names, ahead = [each.terms[0] for each in terms], CURRENT.get() if is_coded else None
+        estimates = ahead.estimates(estimator, context, sample.batch, names) if ahead else None
+        estimates = estimates or estimator.fit(context, data, names, whole=True).estimates
+        return Fit(Fitted(sample, outcome, estimator, context, data, data.design(context), estimates, {}))
+    # Steps may replace what the model itself says.
     answers = estimator.estimate(context, data, [*terms, *details])
     found = {question.name: float(answers.inferences[question].estimate[0]) for question in details}
-    estimates = answers.estimates
-    if isinstance(estimator, Step):  # which may have replaced what the model itself said
-        given = [answers.inferences[term] for term in terms]
-        numbers: dict[str, Any] = {
-            name: np.stack([getattr(each, name) for each in given], axis=1) for name in NUMBERS
-        }
-        estimates = replace(estimates, **numbers)
+    given = [answers.inferences[term] for term in terms]
+    numbers: dict[str, Any] = {
+        name: np.stack([getattr(each, name) for each in given], axis=1) for name in NUMBERS
+    }
+    estimates = replace(answers.estimates, **numbers)
     return Fit(Fitted(sample, outcome, estimator, context, data, answers.design, estimates, found))
+
+
+@lru_cache(maxsize=256)
+def _questions(estimator: Estimator, layout: Layout, outcome: Outcome, categories: int) -> list[Question]:
+    """Check that the estimator suits the formula, once for many data sets, and list its terms."""
+    terms = estimator.check(Context(layout=layout, outcome=outcome, categories=categories))
+    return [Question("term", "", (term,)) for term in terms]
 
 
 def side_by_side(models: Sequence[str], own_options: Mapping[str, Any], **options: Any) -> list[Estimator]:

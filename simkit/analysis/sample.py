@@ -72,16 +72,14 @@ def plain_sample(formula: Formula, data: Any) -> Sample | None:
 
     Such rows need none of `take_sample`'s choices, whose pandas would take longer than the fit.
     """
-    if type(data) is not pd.DataFrame or formula.others or not len(data):
+    if type(data) is not pd.DataFrame or formula.others:
         return None
-    kinds = dict(zip(data.columns.tolist(), map(_is_plain, data.dtypes.values), strict=True))
-    if len(kinds) < data.shape[1] or not all(kinds.get(name) for name in formula.variables):
-        return None
-    if all(kinds.values()) and data.size < 100_000:  # pandas hands out a small table faster than its columns
-        arrays = dict(zip(kinds, data.to_numpy(np.float64).T.copy(), strict=True))
-    else:
-        arrays = {name: data[name].to_numpy(np.float64, copy=True) for name in formula.variables}
-    columns = {name: arrays[name][None] for name in sorted(formula.variables)}
+    columns = {}
+    for name in sorted(formula.variables):
+        values = data[name].values if name in data.columns else None
+        if not isinstance(values, np.ndarray) or values.ndim != 1 or not _is_plain(values.dtype):
+            return None
+        columns[name] = np.array(values, np.float64, ndmin=2)
     try:
         y, *parts = (part.evaluate(columns) for part in (formula.outcome, *formula.right_side))
         largest = np.abs(np.concatenate([*columns.values(), *parts])).max()
@@ -90,7 +88,14 @@ def plain_sample(formula: Formula, data: Any) -> Sample | None:
     if not largest < LONG_NUMBER or is_label(y) or np.ndim(y) != 2 or (y * (y - 1)).any():
         return None
     return Sample(
-        "the data", data.index, Batch(columns, np.array([len(data)])), None, formula.outcome.text, y[0], 0, {}
+        "the data",
+        data.index,
+        Batch(columns, np.array([y.shape[1]])),
+        None,
+        formula.outcome.text,
+        y[0],
+        0,
+        {},
     )
 
 

@@ -1,6 +1,6 @@
 """A batch as users' code sees it: a data frame for each replicate, or arrays of replicates by rows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,12 @@ def frames_of(batch: Batch, levels: Levels) -> Iterator[Any]:
         for name, each in batch.columns.items()
         if not is_hidden(name)
     }
-    names, places, padding = pd.Index(list(columns)), np.arange(len(columns))[:, None], ~batch.present
+    # pandas finds a column twice as fast among names that are objects.
+    names, places, padding = (
+        pd.Index(list(columns), dtype=object),
+        np.arange(len(columns))[:, None],
+        ~batch.present,
+    )
     is_whole = {
         name: (((each == np.floor(each)) & (np.abs(each) < 2**53)) | padding).all(axis=1).tolist()
         for name, each in columns.items()
@@ -43,7 +48,8 @@ def frames_of(batch: Batch, levels: Levels) -> Iterator[Any]:
 
 
 def frame_of(batch: Batch, replicate: int, levels: Levels) -> Any:
-    return next(frames_of(batch.select(slice(replicate, replicate + 1)), levels))
+    frame = next(frames_of(batch.select(slice(replicate, replicate + 1)), levels))
+    return frame.set_axis(frame.columns.astype("str"), axis=1)
 
 
 def _labels(values: Any, levels: Sequence[Any] | None) -> Any:
@@ -57,10 +63,19 @@ def _labels(values: Any, levels: Sequence[Any] | None) -> Any:
 class Replicates(Mapping[str, Any]):
     """Replicates of one size: for each variable an array of replicates by rows, copied when first read."""
 
-    def __init__(self, batch: Batch, levels: Levels) -> None:
+    def __init__(self, batch: Batch, levels: Levels, source: Any = None) -> None:
         self.shape, self.levels = (len(batch.n_rows), int(batch.n_rows[0])), levels
         self._columns = {name: each for name, each in batch.columns.items() if not is_hidden(name)}
         self._copies: dict[str, Any] = {}
+        self._batch, self._source = batch, source
+
+    def source_of(self, names: Iterable[str]) -> Any:
+        """Give the study's own data, with the work done on them, if these columns are still the same."""
+        for name in names:
+            original = self._batch.columns.get(name)
+            if original is None or not np.array_equiv(self._copies.get(name, original), original):
+                return None
+        return self._source
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._copies:

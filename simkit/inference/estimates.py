@@ -84,6 +84,6 @@ class Estimates:
     def empty(cls, terms: tuple[str, ...], replicates: int) -> Self:
         """Make estimates for a kernel to fill in."""
         estimate, se, lower, upper, p_value = np.full((5, replicates, len(terms)), np.nan)
-        status = np.full(estimate.shape, Status.ERROR, dtype=np.int8)
-        separation = np.full(replicates, Separation.NOT_APPLICABLE, dtype=np.int8)
+        status = np.full(estimate.shape, Status.ERROR.value, dtype=np.int8)
+        separation = np.full(replicates, Separation.NOT_APPLICABLE.value, dtype=np.int8)
         return cls(terms, estimate, se, lower, upper, p_value, status, separation)

@@ -51,7 +51,7 @@ def separation_of(design: Design) -> Codes:
     """Classify each replicate as in `Separation`. One whose outcome is not all 0 or 1 is NOT_APPLICABLE."""
     if "separation" not in design.shared:
         basis, separated = basis_of(design), parts_of(design, log_link=False)[1]
-        codes = np.where(basis.binary, Separation.NONE, Separation.NOT_APPLICABLE).astype(np.int8)
+        codes = np.where(basis.binary, np.int8(Separation.NONE), np.int8(Separation.NOT_APPLICABLE))
         if len(separated.replicates):
             codes[separated.replicates] = np.where(
                 separated.basis.rows, Separation.QUASI, Separation.COMPLETE
@@ -71,7 +71,7 @@ def parts_of(design: Design, log_link: bool) -> tuple[Part, Part]:
         if log_link:  # its cone lies inside the other
             which, guess = np.flatnonzero(separation_of(design) != Separation.NONE), None
         else:
-            which = np.flatnonzero(basis.binary & ~trial.overlap)
+            which = (basis.binary & ~trial.overlap).nonzero()[0]
             guess = trial.maxima.beta[which]
         strict, signs = np.zeros((0, 1), np.bool_), np.zeros((0, len(design.terms)), np.int8)
         if len(which):

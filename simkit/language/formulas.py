@@ -23,6 +23,9 @@ class Factor:
     levels: tuple[Node, ...] = ()  # as given to C()
     reference: Node = ()
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # quicker than hashing its tree, which every design does several times
+
 
 @dataclass(frozen=True)
 class Formula:

@@ -36,7 +36,7 @@ class BatchedMethod(OwnMethod):
             while waiting:
                 chosen = waiting.pop()
                 try:
-                    self._call_once(context, batch, data.start, chosen, call)
+                    self._call_once(context, data, batch, chosen, call)
                 except WrongResult as error:
                     call.returned.fail(int(chosen[0]), str(error), is_wrong_result=True)
                 except _Raised as raised:  # halve them, until those that cause it stand alone
@@ -46,12 +46,14 @@ class BatchedMethod(OwnMethod):
                         call.returned.fail(int(chosen[0]), str(raised))
         return False
 
-    def _call_once(self, context: Context, batch: Batch, start: int, chosen: Integers, call: Call) -> None:
+    def _call_once(self, context: Context, data: Data, batch: Batch, chosen: Integers, call: Call) -> None:
         stream = ("batched", self.function.name, *context.stream)
-        rng = generator(context.seed, stream, start + int(chosen[0]), len(chosen))
-        result = _attempt(
-            call.function, Replicates(batch.select(chosen), context.levels), rng, **call.arguments
-        )
+        rng = generator(context.seed, stream, data.start + int(chosen[0]), len(chosen))
+        if batch is data.batch and (len(chosen), batch.n_rows[0]) == batch.shape:
+            replicates = Replicates(batch, context.levels, data)
+        else:
+            replicates = Replicates(batch.select(chosen), context.levels)
+        result = _attempt(call.function, replicates, rng, **call.arguments)
         if call.returned.terms and hasattr(result, "scale"):  # a result of simkit.fit
             self.check_fit(result.scale, result.level)
         call.returned.read(result, chosen)

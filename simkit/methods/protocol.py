@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simkit.design.batch import Batch
+from simkit.design.batch import CODED_OUTCOME, Batch
 from simkit.design.layout import Layout
 from simkit.design.matrices import Design, Outcome
 from simkit.errors import SimkitError
@@ -165,7 +165,7 @@ class Estimator(ABC):
 
 def _check_outcome(design: Design, batch: Batch, context: Context) -> None:
     """The outcome's kind was judged on points of the population, which can miss a rare value."""
-    if context.outcome == "continuous":
+    if context.outcome == "continuous" or CODED_OUTCOME in batch.columns:
         return
     y, most = design.y, np.inf if context.outcome == "count" else context.categories - 1
     odd = (y != 0) & (y != 1)

@@ -1,5 +1,6 @@
 """Call a user's own method on each replicate. An exception is one replicate's status, not the run's end."""
 
+import dis
 import inspect
 import traceback
 import warnings
@@ -19,6 +20,7 @@ from simkit.inference.links import PLAIN_MODELS, SCALES
 from simkit.inference.separation import separation_of
 from simkit.language.formulas import FormulaText
 from simkit.language.user_code import UserFunction
+from simkit.methods.fitting_ahead import CURRENT, FittingAhead
 from simkit.methods.protocol import Context, Data, Question, Traits
 from simkit.methods.returned import Returned, WrongResult, implied_status
 from simkit.methods.single_fit import Fits, SingleFit
@@ -79,11 +81,14 @@ class OwnMethod(SingleFit):
         """Fill in the answers, and flag the replicates whose result came from `simkit.fit`."""
         from_simkit = np.zeros(len(data.batch.n_rows), dtype=np.bool_)
         stream = ("method", self.function.name, *context.stream)
+        ahead = FittingAhead(data)
+        is_random = _may_read_rng(call.function)  # making a generator takes as long as making the frame
         for replicate, frame in enumerate(frames_of(data.batch, context.levels)):
+            ahead.replicate = replicate
             try:
-                result = call.function(
-                    frame, generator(context.seed, stream, data.start + replicate), **call.arguments
-                )
+                rng = generator(context.seed, stream, data.start + replicate) if is_random else None
+                with CURRENT.set(ahead):
+                    result = call.function(frame, rng, **call.arguments)
             except (Exception, SystemExit) as error:
                 call.returned.fail(replicate, traceback_of(error))
                 continue
@@ -157,6 +162,13 @@ def predictor_of(result: Any) -> Callable[[Any], Any]:
     if "predict" not in result:
         raise WrongResult('a metric needs "predict", a function from data to risks, beside the terms.')
     return result["predict"]
+
+
+def _may_read_rng(function: Any) -> bool:
+    code = function.__code__ if inspect.isfunction(function) else None
+    if code is None or code.co_argcount < 2 or {"locals", "vars", "eval", "exec"} & set(code.co_names):
+        return True
+    return any(code.co_varnames[1] in str(each.argval) for each in dis.get_instructions(code))
 
 
 def _is_fit(result: Any) -> bool:

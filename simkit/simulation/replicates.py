@@ -79,7 +79,8 @@ def _fit_range(
     with in_scenario(scenario.label):
         for sample in samples(scenario, names, start, stop):
             step = block_size(sample.batch.shape[1] * columns * 2**17 // _DESIGN_CELLS + 1)
-            for part in _pieces(sample, max(block, min(step, validation.step) if validation else step)):
+            step = min(step, validation.step) if validation else step
+            for part in _pieces(sample, block if block > 1 else step):
                 fresh = validation.batch(part.start, part.redraws) if validation else None
                 data = Data(part.batch, part.start, fresh)
                 for label, own in by_method.items():

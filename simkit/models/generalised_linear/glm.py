@@ -74,7 +74,7 @@ def _solve_logistic(family: Family, part: Part, settings: Settings, request: Req
     if part.trial is None:
         return _solve(family, part, settings, request)
     basis, maxima, root = part.basis, part.trial.maxima, part.trial.curvature.root
-    unfinished = np.flatnonzero(~(part.trial.overlap & maxima.converged) & (basis.rows > 0))
+    unfinished = (~(part.trial.overlap & maxima.converged) & (basis.rows > 0)).nonzero()[0]
     if len(unfinished):
         maxima, root = Maxima._make(array.copy() for array in maxima), root.copy()
         maxima.put(unfinished, maximise(LOGISTIC, basis, unfinished, logistic_start(basis)[unfinished]))
@@ -146,7 +146,7 @@ def _fit_part(family: Family, design: Design, part: Part, settings: Settings, re
         basis = held_basis(design, part.replicates[which], term, family.log_link)
         return basis, family.start(basis)
 
-    signs = part.signs * (estimates.status != Status.DEGENERATE)
+    signs = part.signs * (estimates.status != Status.DEGENERATE.value)
     fit = ExtendedFit(
         family.likelihood, part.basis, maxima, root, signs, lambda: family.start(part.basis), held
     )
