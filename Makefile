@@ -56,6 +56,7 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/workloads.py $(ARGS)
+	$(BIN)/python benchmarks/own_estimator.py
 
 stress: $(VENV)/installed
 	$(BIN)/python benchmarks/stress.py $(ARGS)

@@ -16,6 +16,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy import special
 
+import simkit
 from simkit.analysis.fitting import estimator_for
 from simkit.design.batch import Batch
 from simkit.design.layout import make_layout
@@ -117,6 +118,12 @@ def check_steps(batch: int, models: list[str], counts: Counter[tuple[str, str]])
             continue
         counts[label, "seconds"] += time.process_time() - start
         counts[label, "sets"] += STEPS_SETS
+        if not steps.keys() - {"sampling_weights"}:  # as a batched function would ask for it
+            whole = Batch(columns, np.full(STEPS_SETS, design.y.shape[1]))
+            expected = estimator_for(model.name, steps).estimate(context, Data(whole), questions[:1])
+            batched = simkit.fit(layout.formula.text, columns, model.name, **steps)["x1"]["estimate"]
+            if not np.array_equal(batched, expected.inferences[questions[0]].estimate, equal_nan=True):
+                faults.append(f"batch {batch}, {label} {steps}: simkit.fit differs on a batch")
         counts.update((label, STATUS_NAMES[code]) for code in answers.inferences[questions[0]].status)
         for found in (answers.inferences[question] for question in questions):
             wrong = np.isin(found.status, (Status.ERROR, Status.NOT_CONVERGED))

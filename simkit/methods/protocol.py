@@ -90,6 +90,7 @@ class Context:
     categories: int
     seed: int = 0
     stream: tuple[object, ...] = ()  # gives each scenario's estimators their own random numbers
+    shared_stream: tuple[object, ...] = ()  # the same for all methods with one outcome, as for resamples
     levels: Mapping[str, Sequence[Any]] = frozendict()  # of factors whose order is not alphabetical
     is_one_data_set: bool = False  # every coefficient is then reported as R would, whatever is aliased
     is_enumerated: bool = False

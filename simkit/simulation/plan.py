@@ -1,6 +1,6 @@
 """Match a scenario's methods with its estimands, and refuse what cannot work before anything runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -165,17 +165,21 @@ def _analysis(scenario: Scenario, method: Method) -> Analysis:
         if strangers := method.traits.variables - process.variables.keys() - made:
             raise SimkitError(unknown("variable", min(strangers), process.variables))
         # Random numbers may depend only on what a fit's key holds. A function's holds every variable.
-        seen = process.variables if method.traits.is_own_code else formula.outcome.names
-        stream = (astuple(process.sampling), tuple(sorted(process.stream_keys[name] for name in seen)))
+        shared = _stream(process, formula.outcome.names)
+        stream = _stream(process, process.variables) if method.traits.is_own_code else shared
         analysis = Analysis(
             method=method, layout=layout, outcome=outcome, categories=categories or 2,
-            seed=process.seed, stream=stream if method.traits.is_random else (),
+            seed=process.seed, stream=stream, shared_stream=shared,
             levels=_levels(process, method), factors=scenario.factors,
             block=_batched_together(scenario) if method.traits.is_batched else 1,
             population=population, is_enumerated=scenario.replicates is None,
             sampled=how_sampled(process, formula) if steps_of(method.estimator) else None,
         )  # fmt: skip
         return replace(analysis, terms=method.estimator.check(analysis))
+
+
+def _stream(process: Process, names: Iterable[str]) -> tuple[object, ...]:
+    return astuple(process.sampling), tuple(sorted(process.stream_keys[name] for name in names))
 
 
 def _levels(process: Process, method: Method) -> Mapping[str, Sequence[Any]]:

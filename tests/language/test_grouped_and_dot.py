@@ -97,3 +97,24 @@ def test_the_dot_is_every_column_with_no_other_part(formula, options, terms):
 def test_what_is_wrong_or_ambiguous_is_refused(formula, options, message):
     with pytest.raises(SimkitError, match=message):
         simkit.fit(formula, ESOPH, **options)
+
+
+def test_a_contrasts_error_counts_a_rows_covariate_once_for_all_its_trials(toy):
+    variables = {
+        "a": "bernoulli(0.5)",
+        "x": "normal()",
+        "y": {"coefficients": {"Intercept": -1, "a": 1, "x": 1.5}},
+    }
+    methods = {"wald": "logistic", "resampled": {"model": "logistic", "bootstrap": 50}}
+    estimands = {"rr": {"contrast": "risk_ratio", "of": "a"}}
+    rows = toy(
+        variables | {"k": "binomial(200, risk(y))"}, "cbind(k, 200 - k) ~ a + x", methods, estimands, n=60
+    ).rows(400)
+    for found in rows.values():
+        assert np.sqrt(np.mean(found.se**2)) == pytest.approx(found.estimate.std(), rel=0.12)
+
+
+def test_a_stratified_table_of_counts_is_not_taken_for_matched_sets():
+    table = {"e": [0, 2, 1, 0], "f": [4, 2, 5, 3], "x": [0, 1, 0, 1], "s": [1, 1, 2, 2]}
+    fit = simkit.fit("cbind(e, f) ~ x + strata(s)", table, "mantel_haenszel")
+    assert fit.table.estimate["x"] == pytest.approx(np.log((2 * 4 / 8) / (1 * 3 / 9)))

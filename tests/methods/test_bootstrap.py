@@ -162,3 +162,23 @@ def test_memory_does_not_grow_with_the_resamples_nor_results_change_with_their_b
 def test_bad_options_are_refused(options, message):
     with pytest.raises(SimkitError, match=message):
         simkit.fit("y ~ a", DATA, **options)
+
+
+def test_resamples_that_may_fill_a_tail_are_not_left_out_of_an_interval():
+    data = pd.DataFrame({"a": [0] * 100 + [1] * 100, "y": [1] * 6 + [0] * 94 + [1] + [0] * 99})
+    fit = simkit.fit("y ~ a", data, bootstrap=400)
+    assert fit.contrast("risk_difference", "a")[["lower", "upper", "p_value"]].isna().all()
+    assert fit.covariance.isna().all(axis=None) and fit.table.upper.notna().all()
+
+
+def test_an_aliased_column_costs_the_others_nothing():
+    fits = [simkit.fit(f"y ~ {terms}", DATA.assign(copy=DATA.a), bootstrap=50) for terms in ("a + copy", "a")]
+    pd.testing.assert_frame_equal(fits[0].table[:2], fits[1].table)
+
+
+def test_what_resampling_would_get_wrong_is_refused(toy):
+    with pytest.raises(SimkitError, match=r"its own scale\(\)"):
+        simkit.fit("y ~ scale(x)", DATA, bootstrap=50).predict()
+    methods = {"m": {"model": "conditional_logistic", "bootstrap": 50}}
+    with pytest.raises(SimkitError, match="strata are so small"):
+        toy({"s": "groups(4, count=50)", **VARIABLES}, "y ~ x + strata(s)", methods).truths()

@@ -196,7 +196,8 @@ def make(shift):
 
 data = {"n": 20, "variables": {"x": "normal()", "y": {"coefficients": {"x": 1}}}}
 methods = {"m": {"model": make(7), "scale": "log_odds"}}
-results = simkit.run(dict(seed=1, replicates=2, data=data, formula="y ~ x", methods=methods), out=OUT, progress=False)
+study = dict(seed=1, replicates=2, data=data, formula="y ~ x", methods=methods)
+results = simkit.run(study, out=OUT, progress=False)
 found = results.computed, results.summary["mean"][0]
 """
 
@@ -277,7 +278,8 @@ def mine(data, rng):
 methods = {"ml": "logistic", "mine": {"model": mine, "scale": "log_odds"}}
 results = simkit.run(study | {"methods": methods}, out="out", jobs=2, progress=False)
 ml, own = (rows for _, rows in results.replicates.groupby("method", sort=False))
-print(results.computed, round(own.estimate.sum() / ml.estimate.sum(), 9), own.se.isin([os.getpid()]).mean() < 0.9)
+on_workers = own.se.isin([os.getpid()]).mean() < 0.9
+print(results.computed, round(own.estimate.sum() / ml.estimate.sum(), 9), on_workers)
 """
     start = """
 import os, simkit

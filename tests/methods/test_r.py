@@ -129,13 +129,14 @@ def test_errors_crashes_and_warnings_cost_only_their_replicates(toy, in_r):
       if (z > 1) stop("too high: ", text)
       if (z < -1.8) quit(status = 3)
       if (z > 0) warning("high")
-      list(term = c("x", "z", "rd"), estimate = c(z, 0, runif(1) + factors$k), status = c(NA, "not_selected", NA))
+      estimate <- c(z, 0, runif(1) + factors$k)
+      list(term = c("x", "z", "rd"), estimate = estimate, status = c(NA, "not_selected", NA))
     }"""
     estimands = {"x": "x", "z": "z", "rd": {"contrast": "risk_difference", "of": "x"}}
     method = in_r(code, options={"text": '"); quit() #'})
     study = toy(VARIABLES, "y ~ x + z", {"r": method}, estimands, {"factors": {"k": 5}}, n=20)
     results, first = study.run(60), np.array([study.dataset(r + 1).z[0] for r in range(60)])
-    rows = {name: each for name, each in results.replicates.groupby("estimand")}
+    rows = dict(iter(results.replicates.groupby("estimand")))
     failed = (first > 1) | (first < -1.8)
     assert (first < -1.8).any() and ((rows["x"].status == "error") == failed).all()
     np.testing.assert_array_equal(rows["x"].estimate[~failed], first[~failed])
@@ -162,7 +163,8 @@ def test_a_change_of_code_or_of_a_package_refits(toy, in_r, tmp_path, monkeypatc
     def run(helper):
         (tmp_path / "helper.R").write_text(helper)
         method = in_r(
-            'library(tiny)\nsource("helper.R")\nestimate <- function(data) data.frame(term = "x", estimate = value)'
+            'library(tiny)\nsource("helper.R")\n'
+            'estimate <- function(data) data.frame(term = "x", estimate = value)'
         )
         return simkit.run(
             toy(VARIABLES, "y ~ x", {"r": method}, n=20).document, out=tmp_path / "out", progress=False

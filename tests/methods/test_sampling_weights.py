@@ -129,3 +129,32 @@ def test_a_weighted_fit_claims_no_likelihood_and_names_a_negative_weight():
         fit.test("hosmer_lemeshow")
     with pytest.raises(SimkitError, match="row 3: the sampling weight is -2"):
         simkit.fit("y ~ a", DATA.assign(w=DATA.w.mask(DATA.index == 3, -2)), sampling_weights="w")
+
+
+def test_the_error_allows_for_held_rows_that_are_kept_unevenly(toy):
+    variables = {
+        "a": "bernoulli(0.5)",
+        "x": "bernoulli(0.5)",
+        "p": "where(x == 1, 0.95, 0.3)",
+        "y": "normal(10 * a * x, 1)",
+    }
+    methods = {"m": {"model": "linear", "sampling_weights": "1 / p"}}
+    estimands = {"rd": {"contrast": "risk_difference", "of": "a", "truth": "none"}}
+    found = toy(
+        variables, "y ~ a * x", methods, estimands, n=200, fixed=["a", "x"], keep="bernoulli(p)"
+    ).rows(1000)
+    assert np.mean(found["m", "rd"].se ** 2) > found["m", "rd"].estimate.var()
+
+
+def test_a_columns_name_is_not_read_as_arithmetic():
+    with pytest.raises(SimkitError, match="For the column, write `2020`"):
+        simkit.fit("y ~ a", DATA.rename(columns={"w": "2020"}), sampling_weights="2020")
+
+
+def test_a_bins_interval_goes_by_its_effective_size():
+    data = pd.DataFrame({"x": np.repeat([0.5, 1.5], 100), "y": [0, 1] * 100, "w": np.repeat([1, 20], 100)})
+    axes = simkit.fit("y ~ x", data, sampling_weights="w").plot("bins", of="x", bin_width=1).axes[0]
+    (lines,) = (each for each in axes.collections if hasattr(each, "get_segments"))
+    np.testing.assert_allclose(
+        [each[:, 1] for each in lines.get_segments()], [[0.4038, 0.5962]] * 2, atol=1e-4
+    )

@@ -128,8 +128,8 @@ class Bootstrap(Step):
         levels = {name: each for name, each in context.levels.items() if name not in whole}
 
         def estimates(batches: Iterator[Batch], purpose: str) -> Floats:
-            stream = (*context.stream, purpose, replicate)
-            inside = replace(context, stream=stream, levels=levels, block=at_once)
+            stream, shared = ((*each, purpose, replicate) for each in (context.stream, context.shared_stream))
+            inside = replace(context, stream=stream, shared_stream=shared, levels=levels, block=at_once)
             parts, start = [], 0
             for each in batches:
                 data = Data(each, start, estimates_only=True)
@@ -138,7 +138,7 @@ class Bootstrap(Step):
             return np.concatenate(parts)
 
         # Methods that analyse the same rows get the same resamples, which sharpens their comparison.
-        rng = generator(context.seed, ("bootstrap", *context.stream), replicate)
+        rng = generator(context.seed, ("bootstrap", *context.shared_stream), replicate)
         values = estimates(units.resamples(rng, self.resamples, at_once), "bootstrap")
         if self.interval != "bca":
             return values, np.zeros(len(questions))
