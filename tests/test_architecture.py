@@ -11,6 +11,7 @@ PUBLIC = {"numba", "numba.int64", "numba.types", "numba.extending.register_jitab
 }
 # The only module that may use each private part: how its imports start, and its attributes and options.
 INTERNALS = {
+    "running/workers.py": (("joblib.externals.loky.get_reusable_executor",), ()),
     "numerics/compilation.py": (
         ("numba.core.caching.", "numba.core.compiler.CompileResult", "numba.core.serialize."),
         {"_cache", "_rebuild", "_reduce", "magic_tuple"},
@@ -93,7 +94,7 @@ def test_each_private_part_of_a_library_stays_in_its_module():
 
 def test_the_check_of_private_parts_can_fail():
     source = "from numba.core import event\nfrom joblib.externals import loky\nnumba.njit(f, _nrt=False)"
-    assert set(internals_used("running/workers.py", source)) == {
+    assert set(internals_used("running/tasks.py", source)) == {
         "numba.core.event",
         "joblib.externals.loky",
         "_nrt",

@@ -42,7 +42,8 @@ def test_each_study_runs(name):
     summary = results.summary
     assert results.manifest["name"] == name
     assert results.manifest["aim"]
-    assert set(summary["method"]) == set(results.manifest["document"]["methods"])
+    # R is optional, so tests/methods/test_r.py turns that method on.
+    assert set(summary["method"]) == set(results.manifest["document"]["methods"]) - {"in_r"}
     assert (summary[["n_error", "n_too_large"]] == 0).all(axis=None)
     assert (summary.groupby(["method", "estimand"], observed=True)["n_estimates"].sum() > 0).all()
     assert np.isfinite(summary["truth"][~summary["scale"].isin(["metric", "test"])]).all()

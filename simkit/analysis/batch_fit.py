@@ -1,6 +1,7 @@
 """`simkit.fit` on many replicates at once, as a batched function calls it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from simkit.analysis.fitted import settings_of
 from simkit.design.batch import Batch
 from simkit.design.frames import Replicates
-from simkit.design.layout import make_layout
+from simkit.design.layout import Layout, make_layout
 from simkit.design.matrices import Outcome
 from simkit.design.trials import as_trials
 from simkit.errors import SimkitError, unknown
@@ -16,8 +17,9 @@ from simkit.estimands.contrasts import CONTRASTS
 from simkit.estimands.predictions import fitted_means
 from simkit.estimands.rows import NUMBERS, Inference
 from simkit.inference.estimates import STATUS_NAMES
-from simkit.language.formulas import Formula
+from simkit.language.formulas import Factor, Formula
 from simkit.language.functions import is_label, numeric
+from simkit.methods.batched_function import CALLED_FROM
 from simkit.methods.protocol import Context, Data, Estimator, Question
 from simkit.methods.steps.subset import meets
 from simkit.models.registry import MODELS
@@ -44,7 +46,7 @@ class BatchFit(dict[str, dict[str, Any]]):
         batch = shared.batch if shared else as_trials(formula, _batch_of(data, names, weights))
         analysed = batch.keep_rows(meets(subset, batch)) if (subset := estimator.traits.subset) else batch
         outcome, categories = self._outcome(formula, analysed)
-        layout = make_layout(formula, analysed, getattr(data, "levels", None))
+        layout = _layout(formula, analysed, is_whole=subset is None)
         self._data, self._context = (
             shared or Data(batch),
             Context(layout=layout, outcome=outcome, categories=categories, seed=seed),
@@ -88,7 +90,41 @@ class BatchFit(dict[str, dict[str, Any]]):
             return "binary", 2
         if not ((y >= 0) & (y == np.floor(y))).all():
             return "continuous", 2
-        return ("categories", int(y.max()) + 1) if "categories" in self._model.outcomes else ("count", 2)
+        if "categories" not in self._model.outcomes:
+            return "count", 2
+        if y.min() > 0:
+            raise SimkitError(f"a batch's categories are coded 0, 1, 2, ..., but the lowest is {y.min():g}.")
+        return "categories", int(y.max()) + 1
+
+
+def _layout(formula: Formula, batch: Batch, is_whole: bool) -> Layout:
+    """Take the calling study's levels for each column that still has no other values."""
+    study = CALLED_FROM.get()
+    if study is None:
+        return make_layout(formula, batch)
+    levels = {}
+    for name in formula.covariates & study.levels.keys():
+        seen = set(np.broadcast_to(batch.columns[name], batch.shape)[batch.present].tolist())
+        if seen.issubset(study.levels[name]):
+            levels[name] = [level for level in study.levels[name] if is_whole or level in seen]
+    if is_whole:
+        for factor in formula.factors:
+            known = study.layout.levels.get(factor)
+            if (
+                known
+                and factor.coding == "C"
+                and np.isin(factor.expression.evaluate(batch.columns), known).all()
+            ):
+                formula = _with_levels(formula, factor, known)
+    return make_layout(formula, batch, levels)
+
+
+def _with_levels(formula: Formula, factor: Factor, levels: tuple[Any, ...]) -> Formula:
+    listed = replace(factor, levels=levels)
+    return replace(
+        formula,
+        terms=tuple(tuple(listed if each == factor else each for each in term) for term in formula.terms),
+    )
 
 
 def _batch_of(data: Any, names: frozenset[str], weights: Any, replicates: int = 1) -> Batch:

@@ -63,8 +63,8 @@ def _labels(values: Any, levels: Sequence[Any] | None) -> Any:
 class Replicates(Mapping[str, Any]):
     """Replicates of one size: for each variable an array of replicates by rows, copied when first read."""
 
-    def __init__(self, batch: Batch, levels: Levels, source: Any = None) -> None:
-        self.shape, self.levels = (len(batch.n_rows), int(batch.n_rows[0])), levels
+    def __init__(self, batch: Batch, source: Any = None) -> None:
+        self.shape = len(batch.n_rows), int(batch.n_rows[0])
         self._columns = {name: each for name, each in batch.columns.items() if not is_hidden(name)}
         self._copies: dict[str, Any] = {}
         self._batch, self._source = batch, source

@@ -24,6 +24,8 @@ from types import (
 from typing import Any
 
 lazy import cloudpickle
+lazy from numba import jit
+lazy from numba.extending import is_jitted
 
 from simkit.errors import SimkitError
 from simkit.language.user_imports import Imports, Module, find_imports, is_installed
@@ -79,7 +81,14 @@ def _pickled(function: Any, own_modules: set[ModuleType]) -> bytes:
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, _CACHED) and _is_own(value.__module__):
                 return _cached, (value.__wrapped__, value.cache_parameters())
-            return super().reducer_override(value)
+            # Loading in this process must make a copy, where numba and cloudpickle would find the original.
+            if is_jitted(value) and _is_own(value.__module__):
+                return _jitted, (value.py_func, value.targetoptions)
+            reduced = super().reducer_override(value)
+            if isinstance(value, type) and isinstance(reduced, tuple) and "skeleton" in reduced[0].__name__:
+                *definition, _tracking_id, extra = reduced[1]
+                return reduced[0], (*definition, None, extra), *reduced[2:]
+            return reduced
 
     registered = cloudpickle.list_registry_pickle_by_value()
     added = [
@@ -99,6 +108,10 @@ def _pickled(function: Any, own_modules: set[ModuleType]) -> bytes:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return lru_cache(**parameters)(function)
+
+
+def _jitted(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return jit(**options)(function)
 
 
 def _is_own(module: str | None) -> bool:
@@ -146,6 +159,8 @@ class _Reading:
             if len(value) <= 200:
                 self.texts.add(str(value))
             return None
+        if isinstance(value, Path):
+            return ["Path", str(value)]
         if isinstance(value, set | frozenset):
             return sorted(map(self.digest, value))
         if isinstance(value, MappingProxyType):
@@ -166,10 +181,15 @@ class _Reading:
             and hasattr(value, "__wrapped__")
         )
         if not (is_wrapper or isinstance(value, FunctionType | type | ModuleType)):
-            return None
+            # A second visit to one of the user's objects may be the start of a cycle.
+            return (
+                self._visit(value) if hasattr(value, "__dict__") and _is_own(type(value).__module__) else None
+            )
         home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
         if is_wrapper:
             home = value.__wrapped__.__module__
+        elif isinstance(value, FunctionType) and _is_own(value.__globals__.get("__name__", "builtins")):
+            home = value.__globals__["__name__"]  # whatever functools.wraps has made it say
         is_nested = isinstance(value, FunctionType) and "<" in value.__code__.co_qualname
         if not _is_own(home):
             self.imports.add(str(home))
@@ -177,9 +197,8 @@ class _Reading:
                 return [f"{home}:{getattr(value, '__qualname__', '')}"]
         elif home in sys.modules and home != "__main__":
             self.own_modules.add(sys.modules[home])
-        if id(value) in self._seen:
-            return [self._seen[id(value)][0]]
-        self._seen[id(value)] = len(self._seen), value
+        if earlier := self._visit(value):
+            return earlier
         if is_wrapper:
             return [
                 value.__wrapped__,
@@ -190,6 +209,13 @@ class _Reading:
             return self._function(value)
         members = {name: each for name, each in vars(value).items() if name not in _INCIDENTAL}
         return [value.__name__, getattr(value, "__bases__", ()), members]
+
+    def _visit(self, value: Any) -> list[int] | None:
+        """Note a value, and give its number if it was met before."""
+        if id(value) in self._seen:
+            return [self._seen[id(value)][0]]
+        self._seen[id(value)] = len(self._seen), value
+        return None
 
     def _function(self, function: FunctionType) -> Any:
         read = {}

@@ -54,7 +54,13 @@ local({
 
   as_formula <- function(text, factors) {
     factors$C <- function(x, reference = NULL) if (is.null(reference)) factor(x) else relevel(factor(x), as.character(reference))
-    as.formula(text, list2env(factors, parent = globalenv()))
+    # As in simkit, a condition is one column of 0 and 1, and min() and max() go row by row.
+    factors$I <- function(x) base::I(if (is.logical(x)) as.numeric(x) else x)
+    functions <- list(min = pmin, max = pmax, expit = plogis, logit = qlogis, where = ifelse)
+    tryCatch(
+      as.formula(text, list2env(factors, parent = list2env(functions, parent = globalenv()))),
+      error = function(error) stop("R cannot read the formula ", text, ". Write it in the function, or make the term a variable.")
+    )
   }
 
   # `columns` has each column's levels, or NULL. The reply is a line for each replicate.
@@ -67,6 +73,8 @@ local({
     ends <- cumsum(sizes)
     estimator <- loaded[[key]]
     call <- as.call(c(quote(estimator), quote(data), lapply(arguments, enquote)))
+    # By name, or R would match an option such as `d` to `data`.
+    if (length(arguments) && names(formals(estimator))[1] != "...") names(call)[2] <- names(formals(estimator))[1]
     for (replicate in seq_len(count)) {
       rows <- seq_len(sizes[replicate]) + (ends[replicate] - sizes[replicate])
       data <- list2DF(lapply(values, `[`, rows), length(rows))

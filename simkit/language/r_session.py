@@ -1,4 +1,4 @@
-"""A lasting R process for each thread that calls R. r_session.R is its other half."""
+"""A lasting R process for each thread and file. r_session.R is its other half."""
 
 import atexit
 import os
@@ -22,7 +22,7 @@ _MARK = "\x01simkit"
 _IDLE_SECONDS = 20  # after which R ends, as on a cluster's worker whose client was killed
 # R reads no request while it computes, so Linux is asked to end it with its parent (PR_SET_PDEATHSIG).
 _TIED_TO_PARENT = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 9); os.execv(sys.argv[1], sys.argv[1:])"
-_SESSIONS: dict[int, Session] = {}
+_SESSIONS: dict[tuple[int, str], Session] = {}
 
 
 class RError(SimkitError):
@@ -39,10 +39,12 @@ class Code(NamedTuple):
     text: str
 
 
-def session() -> Session:
-    found = _SESSIONS.get(threading.get_ident())
+def session(code: str) -> Session:
+    """Give this thread's R for one file, so that its options() and packages cannot reach another's."""
+    key = threading.get_ident(), code
+    found = _SESSIONS.get(key)
     if found is None or not found.is_usable():
-        found = _SESSIONS[threading.get_ident()] = Session()
+        found = _SESSIONS[key] = Session()
     return found
 
 

@@ -5,6 +5,7 @@ always gets the same ones: a whole block, however few of them the run needs.
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,9 @@ from simkit.methods.returned import WrongResult
 from simkit.methods.user_function import Call, OwnMethod, predictor_of, status_of_predictions, traceback_of
 from simkit.numerics.arrays import Integers
 from simkit.numerics.random_streams import generator
+
+# Arrays carry no levels, and a few replicates may lack one. So `simkit.fit` asks the study that is calling.
+CALLED_FROM: ContextVar[Context | None] = ContextVar("called from", default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,8 @@ class BatchedMethod(OwnMethod):
             while waiting:
                 chosen = waiting.pop()
                 try:
-                    self._call_once(context, data, batch, chosen, call)
+                    with CALLED_FROM.set(context):
+                        self._call_once(context, data, batch, chosen, call)
                 except WrongResult as error:
                     call.returned.fail(int(chosen[0]), str(error), is_wrong_result=True)
                 except _Raised as raised:  # halve them, until those that cause it stand alone
@@ -50,16 +55,16 @@ class BatchedMethod(OwnMethod):
         stream = ("batched", self.function.name, *context.stream)
         rng = generator(context.seed, stream, data.start + int(chosen[0]), len(chosen))
         if batch is data.batch and (len(chosen), batch.n_rows[0]) == batch.shape:
-            replicates = Replicates(batch, context.levels, data)
+            replicates = Replicates(batch, data)
         else:
-            replicates = Replicates(batch.select(chosen), context.levels)
+            replicates = Replicates(batch.select(chosen))
         result = _attempt(call.function, replicates, rng, **call.arguments)
         if call.returned.terms and hasattr(result, "scale"):  # a result of simkit.fit
             self.check_fit(result.scale, result.level)
         call.returned.read(result, chosen)
         if call.scored:
             try:
-                _predict(result, call, call.scored.select(chosen), chosen, context)
+                _predict(result, call, call.scored.select(chosen), chosen)
             except (_Raised, LookupError, AttributeError, ValueError) as error:
                 # Calling the function again would make its terms depend on whether a metric is wanted.
                 call.returned.fail(int(chosen[0]), str(error))
@@ -76,12 +81,12 @@ def _attempt(function: Callable[..., Any], /, *arguments: Any, **options: Any) -
         raise _Raised(traceback_of(error)) from None
 
 
-def _predict(result: Any, call: Call, scored: Batch, chosen: Integers, context: Context) -> None:
+def _predict(result: Any, call: Call, scored: Batch, chosen: Integers) -> None:
     """Predict every row of `scored`. A shorter sample is filled up with copies of its first row."""
     status, width = status_of_predictions(result, len(chosen)), int(scored.n_rows.max())
     rows = np.where(scored.present, np.arange(scored.shape[1]), 0)[:, :width]
     filled = scored.take_rows(rows, np.full(len(chosen), width))
-    risks = np.asarray(_attempt(predictor_of(result), Replicates(filled, context.levels)), float)
+    risks = np.asarray(_attempt(predictor_of(result), Replicates(filled)), float)
     if risks.shape != rows.shape:
         raise WrongResult(f"predict must give replicates by rows, {rows.shape}, not the shape {risks.shape}.")
     call.risks[chosen] = 0.0

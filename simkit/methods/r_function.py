@@ -81,7 +81,7 @@ class RMethod(SingleFit):
         seeds = (first + data.start + np.arange(count)) % (2**31 - 1)
         names, done = {_as_r_names_it(term): term for term in context.layout.terms}, 0
         while done < count:
-            r = session()
+            r = session(self.function.code)
             arguments = self._arguments(self.function.parameters(r), context)
             columns, numbers = _packed(batch.select(slice(done, count)), seeds[done:], context)
             request = "estimate", self.function.code + self.function.name, columns, count - done, arguments
@@ -156,10 +156,12 @@ def _terms(kind: str, fields: list[str], names: Mapping[str, str]) -> dict[str, 
     if "term" not in columns:
         found = f"one with {', '.join(columns)}" if columns else f"a {fields[0]}"
         raise WrongResult(f"it must be a data frame with the columns term and estimate, not {found}.")
-    # R names a condition's column after the level TRUE.
-    terms = [re.sub(r"\)TRUE(?=:|$)", ")", text[1:]) for text in columns.pop("term")]
+    terms = [text[1:] for text in columns.pop("term")]
     if len(set(terms)) < len(terms):
         raise WrongResult("it has two rows for one term.")
+    # R names a condition's column after the level TRUE. Only without a FALSE is it the same column.
+    if not any(")FALSE" in term for term in terms):
+        terms = [re.sub(r"\)TRUE(?=:|$)", ")", term) for term in terms]
     return {
         names.get(term, term): {name: _value(cells[row]) for name, cells in columns.items()}
         for row, term in enumerate(terms)

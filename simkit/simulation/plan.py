@@ -183,8 +183,8 @@ def _stream(process: Process, names: Iterable[str]) -> tuple[object, ...]:
 
 
 def _levels(process: Process, method: Method) -> Mapping[str, Sequence[Any]]:
-    """R needs the levels of all text, lest a factor's depend on which replicates are sent together."""
-    if not method.traits.r_versions:
+    """Code that gets many replicates needs the levels of all text, lest they depend on which it gets."""
+    if not (method.traits.r_versions or method.traits.is_batched):
         return process.levels
     texts = [
         name

@@ -1,6 +1,7 @@
 """Resolve `file.py:function`, with the modules and files that it rests on."""
 
 import ast
+import os
 import re
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -90,8 +91,9 @@ def _imports(source: Source, file: str, name: str) -> Imports:
 @lru_cache(maxsize=256)
 def _files_named(source: Source, home: Path, code: str) -> tuple[tuple[str, str], ...]:
     """Hash the files whose names stand in some code, once for each reading of the study."""
-    found, words = [], re.findall(r"""['"](\w+)['"]""", code)
-    subfolders = [home / word for word in dict.fromkeys(words) if (home / word).is_dir()]
+    found, words = [], dict.fromkeys(re.findall(r"""['"]([\w./~ -]{1,200})['"]""", code))
+    subfolders = [home / word for word in words if os.path.isdir(home / word)]
+    subfolders += [folder / word for folder in subfolders for word in words if os.path.isdir(folder / word)]
     for name in sorted(set(re.findall(r"""['"]([^'"\n]{1,200}\.\w{1,8})['"]""", code))):
         for folder in (Path(), home, *subfolders):
             with suppress(OSError, ValueError), (folder / name).open("rb") as opened:

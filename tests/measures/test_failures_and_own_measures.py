@@ -57,7 +57,7 @@ def summarized(study, weight=None, truth_se=0.0):
 def test_by_default_each_method_leaves_out_its_own_failures():
     rows = summarized(study_with())
     assert [row["mean"] for row in rows.values()] == approx([18 / 4, 11 / 5, 11 / 5])
-    assert set(rows["ml"]) | {"scenario", "scale"} == SUMMARY_COLUMNS | {"limit_", "left_out"}
+    assert set(rows["ml"]) | {"scenario", "scale"} == SUMMARY_COLUMNS | {"limit_", "left_out", "n_warnings"}
 
 
 def test_tests_reject_at_each_methods_own_level():

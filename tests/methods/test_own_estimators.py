@@ -301,3 +301,53 @@ study = {"seed": 1, "replicates": 600, "data": data, "formula": "y ~ x"}
         ["600", "0.25", "True"],
         ["600", "2.0", "True"],
     ]
+
+
+def test_a_run_leaves_a_sessions_classes_and_compiled_functions_as_they_were(toy):
+    code = """
+import enum, functools, numba, numpy as np
+K, Kind = 1, enum.Enum("Kind", "A B")
+
+class Estimator:
+    def __init__(self):
+        self.itself = self
+    def fit(self):
+        return K * Kind.A.value
+
+@numba.njit
+def compiled():
+    return 10 * K
+
+@functools.wraps(np.mean)
+def disguised():
+    return 100 * K
+
+made = Estimator()
+def mine(data, rng):
+    return {"x": {"estimate": made.fit() + compiled() + disguised()}}
+"""
+    exec(code, session := {"__name__": "__main__"})
+    for session["K"] in (1, 2, 3):
+        rows = toy(VARIABLES, "y ~ x", {"m": own(session["mine"])}, n=10).rows(1)
+        assert rows["m", "x"].estimate == 111 * session["K"] and session["made"].fit() == session["K"]
+
+
+def test_a_file_in_any_folder_that_a_function_names_is_tracked(toy, tmp_path):
+    (folder := tmp_path / "in-puts 1").mkdir()
+    method = own(lambda data, rng: {"x": {"estimate": float((folder / "prior.txt").read_text())}})
+    for value in (1, 2):
+        (folder / "prior.txt").write_text(str(value))
+        results = simkit.run(
+            toy(VARIABLES, "y ~ x", {"m": method}, n=10).document, out=tmp_path / "out", progress=False
+        )
+        assert results.summary["mean"][0] == value
+
+
+def test_any_dict_of_a_batchs_arrays_keeps_the_studys_levels(toy):
+    table = pd.DataFrame({"arm": pd.Categorical(["placebo", "high", "low"] * 20, ["placebo", "high", "low"])})
+    variables = {"g": "categorical([0.02, 0.49, 0.49])", "y": {"coefficients": {"arm[T.low]": 0.5}}}
+    copied = simkit.batched(lambda data, rng: simkit.fit("y ~ arm + C(g)", {**data}))
+    methods = {"ml": "logistic", "own": own(copied)}
+    rows = toy(variables, "y ~ arm + C(g)", methods, table={"file": table}, keep="bernoulli(0.8)").rows(40)
+    for _, term in rows:
+        assert_same(rows["own", term], rows["ml", term])

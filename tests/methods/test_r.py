@@ -231,3 +231,25 @@ def test_the_ready_made_study_gives_the_same_in_all_three_ways():
     rows = simkit.run(path, replicates=20, overrides={"with_r": 1, "n": [200]}, progress=False).replicates
     wide = rows.pivot(index="replicate", columns="method", values="estimate")
     np.testing.assert_allclose(wide[["batched", "in_r"]], wide[["plain", "plain"]], atol=1e-6)
+
+
+@needs_r
+@pytest.mark.parametrize(
+    "formula", ["y ~ x + I(z > 0):z", "y ~ 0 + I(z > 0) + x", "y ~ x + I(min(z, 0)) + expit(z)"]
+)
+def test_a_formula_means_the_same_in_r(toy, in_r, formula):
+    rows = toy(VARIABLES, formula, {"ml": "logistic", "r": in_r(LOGISTIC)}, n=300).rows(2)
+    for _, term in rows:
+        np.testing.assert_allclose(rows["r", term].estimate, rows["ml", term].estimate, atol=1e-6)
+
+
+@needs_r
+def test_one_files_settings_do_not_reach_another(toy, in_r, tmp_path):
+    code = 'estimate <- function(data, ...) list(term = "x", estimate = getOption("mine", 1) * nrow(data))'
+    (tmp_path / "other.R").write_text(f"options(mine = 2)\n{code}")
+    methods = {
+        "other": {"model": f"{tmp_path}/other.R:estimate", "scale": "log_odds"},
+        "r": in_r(code, options={"d": 2}),
+    }
+    rows = toy(VARIABLES, "y ~ x", methods, n=20).rows(1)
+    assert (rows["other", "x"].estimate, rows["r", "x"].estimate) == (40, 20)
