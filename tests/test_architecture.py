@@ -6,9 +6,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PLUMBING = {"errors", "version", "source_hash"}
-PUBLIC = {"numba", "numba.int64", "numba.types", "numba.extending.register_jitable"} | {
-    f"joblib.{name}" for name in ("Parallel", "cpu_count", "delayed", "parallel_config")
-}
+PUBLIC = {
+    "numba",
+    "numba.int64",
+    "numba.jit",
+    "numba.extending.is_jitted",
+    "numba.types",
+    "numba.extending.register_jitable",
+} | {f"joblib.{name}" for name in ("Parallel", "cpu_count", "delayed", "parallel_config")}
 # The only module that may use each private part: how its imports start, and its attributes and options.
 INTERNALS = {
     "running/workers.py": (("joblib.externals.loky.get_reusable_executor",), ()),
