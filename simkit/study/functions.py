@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 from hashlib import file_digest
+from io import BytesIO, TextIOWrapper
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -58,7 +59,7 @@ def resolve_r_function(source: Source, reference: str, options: str) -> RFunctio
         while waiting:
             named, path = waiting.popitem()
             try:
-                texts[named] = source.file(path).decode("utf-8-sig").replace("\r\n", "\n")
+                texts[named] = TextIOWrapper(BytesIO(source.file(path)), "utf-8-sig").read()
                 code, *used = r.ask("describe", texts[named])
             except (RError, UnicodeDecodeError) as error:
                 raise SimkitError(f"{path} is not valid R, saved as UTF-8: {error}") from None
