@@ -16,7 +16,7 @@ from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS
 from simkit.estimands.predictions import fitted_means
 from simkit.estimands.rows import NUMBERS, Inference
-from simkit.inference.estimates import STATUS_NAMES
+from simkit.inference.estimates import STATUS_LABELS
 from simkit.language.formulas import Factor, Formula
 from simkit.language.functions import is_label, numeric
 from simkit.methods.batched_function import CALLED_FROM
@@ -24,8 +24,6 @@ from simkit.methods.protocol import Context, Data, Estimator, Question
 from simkit.methods.steps.subset import meets
 from simkit.models.registry import MODELS
 from simkit.numerics.arrays import Floats
-
-_STATUS_LABELS = np.array(STATUS_NAMES, dtype=object)
 
 
 def is_batch(data: Any) -> bool:
@@ -47,12 +45,10 @@ class BatchFit(dict[str, dict[str, Any]]):
         analysed = batch.keep_rows(meets(subset, batch)) if (subset := estimator.traits.subset) else batch
         outcome, categories = self._outcome(formula, analysed)
         layout = _layout(formula, analysed, is_whole=subset is None)
-        self._data, self._context = (
-            shared or Data(batch),
-            Context(layout=layout, outcome=outcome, categories=categories, seed=seed),
-        )
-        questions = [Question("term", "", (term,)) for term in estimator.check(self._context)]
-        self._analysed, answers = analysed, estimator.estimate(self._context, self._data, questions)
+        self._data, self._analysed = shared or Data(batch), analysed
+        self._context = Context(layout=layout, outcome=outcome, categories=categories, seed=seed)
+        questions = [Question.for_term(term) for term in estimator.check(self._context)]
+        answers = estimator.estimate(self._context, self._data, questions)
         super().__init__({each.terms[0]: _as_mapping(answers.inferences[each]) for each in questions})
 
     def contrast(self, name: str, of: str, values: Sequence[Any] = (0, 1)) -> dict[str, Any]:
@@ -154,5 +150,5 @@ def _batch_of(data: Any, names: frozenset[str], weights: Any, replicates: int = 
 
 def _as_mapping(inference: Inference) -> dict[str, Any]:
     return {name: getattr(inference, name).copy() for name in NUMBERS} | {
-        "status": _STATUS_LABELS[inference.status]
+        "status": STATUS_LABELS[inference.status]
     }

@@ -5,9 +5,8 @@ import pandas as pd
 
 from simkit.analysis.fitted import Fitted
 from simkit.errors import SimkitError
+from simkit.estimands.rows import NUMBERS
 from simkit.inference.estimates import STATUS_NAMES, Separation, Status
-
-NUMBERS = ("estimate", "se", "lower", "upper", "p_value")
 
 
 def coefficient_table(fitted: Fitted) -> pd.DataFrame:

@@ -151,7 +151,7 @@ def _fit_sample(
 def _questions(estimator: Estimator, layout: Layout, outcome: Outcome, categories: int) -> list[Question]:
     """Check that the estimator suits the formula, once for many data sets, and list its terms."""
     terms = estimator.check(Context(layout=layout, outcome=outcome, categories=categories))
-    return [Question("term", "", (term,)) for term in terms]
+    return [Question.for_term(term) for term in terms]
 
 
 def side_by_side(models: Sequence[str], own_options: Mapping[str, Any], **options: Any) -> list[Estimator]:

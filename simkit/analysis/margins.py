@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from simkit.analysis.coefficient_tables import NUMBERS
 from simkit.analysis.fitted import Fitted
 from simkit.analysis.outcomes import label
 from simkit.analysis.sample import as_frame, complete_rows, select_columns
@@ -17,7 +16,7 @@ from simkit.design.matrices import Design
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.contrasts import CONTRASTS
 from simkit.estimands.predictions import ROUNDING, linear_predictor
-from simkit.estimands.rows import Inference
+from simkit.estimands.rows import NUMBERS, Inference
 from simkit.estimands.sums import row_weights
 from simkit.estimands.wald import delta_variance, wald_inference
 from simkit.files.data_files import Table

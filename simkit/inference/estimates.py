@@ -37,6 +37,7 @@ class Separation(IntEnum):
 
 
 STATUS_NAMES = tuple(status.name.lower() for status in Status)
+STATUS_LABELS = np.array(STATUS_NAMES, dtype=object)  # to be indexed by an array of codes
 SEPARATION_NAMES = ("none", "quasi", "complete")
 
 

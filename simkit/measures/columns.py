@@ -9,12 +9,11 @@ import numpy as np
 
 from simkit.errors import SimkitError, unknown
 from simkit.estimands.rows import NUMBERS, Rows
-from simkit.inference.estimates import SEPARATION_NAMES, STATUS_NAMES
+from simkit.inference.estimates import SEPARATION_NAMES, STATUS_LABELS, STATUS_NAMES
 from simkit.language.expressions import Expression
 from simkit.measures.parts import Part
 from simkit.numerics.arrays import Floats
 
-_STATUS_LABELS = np.array(STATUS_NAMES, dtype=object)
 _SEPARATION_LABELS = np.array([*SEPARATION_NAMES, "not_applicable"], dtype=object)
 _SEPARATED = np.array([0, 1, 1, np.nan])  # the code for "not applicable" is -1
 _COMPARISONS = (
@@ -25,7 +24,7 @@ _COMPARISONS = (
 COLUMNS: frozendict[str, Callable[[Part], Any]] = frozendict(
     {
         **{name: attrgetter(name) for name in ("replicate", *NUMBERS)},
-        "status": lambda rows: _STATUS_LABELS[rows.status],
+        "status": lambda rows: STATUS_LABELS[rows.status],
         "separation": lambda rows: _SEPARATION_LABELS[rows.separation],
         "separated": lambda rows: _SEPARATED[rows.separation],
         "n_rows": lambda rows: rows.n_rows.astype(float),

@@ -80,6 +80,10 @@ class Question(NamedTuple):
     groups: int = 10
     covariates: CovariateSampling = CovariateSampling()
 
+    @classmethod
+    def for_term(cls, term: str) -> Question:
+        return cls("term", "", (term,))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Context:

@@ -12,7 +12,7 @@ from simkit.design.matrices import Design
 from simkit.estimands.contrasts import PartlyHeld, standardised_contrast
 from simkit.estimands.metrics import prediction_metric
 from simkit.estimands.predictions import fitted_means, is_estimable
-from simkit.estimands.rows import Inference
+from simkit.estimands.rows import NUMBERS, Inference
 from simkit.estimands.tests_of_fit import test_of_fit
 from simkit.inference.estimates import Estimates, Status
 from simkit.methods.protocol import Answers, Context, CovariateSampling, Data, Estimator, Question
@@ -90,21 +90,11 @@ def category_and_column(term: str, link: str | None) -> tuple[int, str]:
 
 def _term(context: Context, fits: Fits, term: str, link: str, design: Design) -> Inference:
     """Give a term's estimates, but for those that chance aliasing has made estimates of something else."""
-    found, place = fits.estimates, (slice(None), fits.estimates.terms.index(term))
-    inference = Inference(
-        found.estimate[place],
-        found.se[place],
-        found.lower[place],
-        found.upper[place],
-        found.p_value[place],
-        found.status[place],
-    )
-    if context.is_one_data_set:
-        return inference
-    column = category_and_column(term, link)[1]
+    place, column = fits.estimates.terms.index(term), category_and_column(term, link)[1]
+    inference = Inference(*[getattr(fits.estimates, name)[:, place] for name in (*NUMBERS, "status")])
     if column not in design.terms and link == "cumulative_logit":
         column = "Intercept"  # for which the cutpoints stand
-    if column not in design.terms or not np.any(fits.drops_aliases):
+    if context.is_one_data_set or column not in design.terms or not np.any(fits.drops_aliases):
         return inference
     aliased = ~is_estimable(design, column) & fits.drops_aliases
     if not aliased.any():

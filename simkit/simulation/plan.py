@@ -217,10 +217,10 @@ def _target(
                 f"{estimand.name!r} is a block. Name one of its terms, such as {estimand.name}1."
             )
         if (place := find_term(estimand.name, analysis.terms)) is not None:
-            return Target(analysis, estimand, Question("term", "", (analysis.terms[place],)))
+            return Target(analysis, estimand, Question.for_term(analysis.terms[place]))
         # A user's function may report terms of its own invention.
         invented = method.traits.is_own_code and find_term(estimand.name, own_terms) is None
-        return Target(analysis, estimand, Question("term", "", (estimand.name,))) if invented else None
+        return Target(analysis, estimand, Question.for_term(estimand.name)) if invented else None
     if estimand.kind == "detail":
         question = Question("detail", estimand.name)
         return Target(analysis, estimand, question) if estimand.name in method.traits.details else None

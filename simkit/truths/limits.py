@@ -163,7 +163,7 @@ class _Fit(NamedTuple):
 def _limit_on(process: Process, target: Target, model: str, points: int) -> Values:
     analysis, question = target.analysis, target.question
     if question.kind == "term":  # one fit serves them all
-        questions = tuple(Question("term", "", (term,)) for term in analysis.terms)
+        questions = tuple(Question.for_term(term) for term in analysis.terms)
     else:
         question = question._replace(terms=(), covariates=CovariateSampling(is_random=False))
         questions = (question,)

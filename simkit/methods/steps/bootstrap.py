@@ -149,7 +149,7 @@ class Bootstrap(Step):
 
     def _slopes(self, context: Context) -> list[Question]:
         terms = self.inner.check(context)
-        return [Question("term", "", (term,)) for term in terms if term != "Intercept" or len(terms) == 1]
+        return [Question.for_term(term) for term in terms if term != "Intercept" or len(terms) == 1]
 
     def _sampling(self, context: Context) -> tuple[tuple[str, ...], tuple[Expression, ...]]:
         """Give the variables that label what is resampled whole, or else the strata to resample within."""
@@ -200,7 +200,7 @@ def _of_resamples(
     estimates: Estimates, questions: Sequence[Question], values: Floats, level: float
 ) -> Estimates:
     """Give one data set's coefficients the covariance of their resamples, from which predictions follow."""
-    asked = [Question("term", "", (term,)) for term in estimates.terms]
+    asked = [Question.for_term(term) for term in estimates.terms]
     covariance = np.full((1, len(asked), len(asked)), np.nan)
     places = [place for place, question in enumerate(asked) if question in questions]
     places = [place for place in places if np.isfinite(estimates.estimate[0, place])]
