@@ -51,13 +51,21 @@ class BatchFit(dict[str, dict[str, Any]]):
         answers = estimator.estimate(self._context, self._data, questions)
         super().__init__({each.terms[0]: _as_mapping(answers.inferences[each]) for each in questions})
 
-    def contrast(self, name: str, of: str, values: Sequence[Any] = (0, 1)) -> dict[str, Any]:
+    def contrast(self, name: str, of: str, values: Sequence[Any] | None = None) -> dict[str, Any]:
         """Give a standardised contrast in the same form as a term. Ratios are logarithms."""
         self._check_predicts()
         if name not in CONTRASTS:
             raise SimkitError(unknown("contrast", name, CONTRASTS))
         if of not in self._context.layout.formula.covariates:
             raise SimkitError(unknown("covariate", of, self._context.layout.formula.covariates))
+        if name == "odds_ratio" and self._context.outcome != "binary":
+            raise SimkitError(
+                "an odds ratio needs a binary outcome. Ask for a risk_ratio or risk_difference."
+            )
+        if values is None and np.isin(self._data.batch.columns[of], (0, 1)).all():
+            values = 0, 1
+        if values is None or len(values) != 2:
+            raise SimkitError(f"say which two values of {of} to compare, as values=(reference, exposed).")
         pair = tuple(value if isinstance(value, str) else float(value) for value in values)
         question = Question("contrast", name, of=of, values=pair)
         return _as_mapping(

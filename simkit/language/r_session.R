@@ -41,10 +41,16 @@ local({
   versions <- function(packages) reply(versions_of(unlist(packages)))
 
   # Run a file, and give the parameters of its function that have no default.
-  define <- function(key, file, name, texts) {
+  define <- function(key, file, name, texts, data_files) {
     home <- new.env(parent = globalenv())
     run <- function(file) for (each in parse(text = texts[[file]], keep.source = FALSE)) eval(each, home)
-    home$source <- function(file, ...) if (file %in% names(texts)) run(file) else base::source(file, local = home)
+    home$source <- function(file, ...) {
+      if (file %in% names(texts)) return(run(file))
+      if (!basename(file) %in% basename(as.character(data_files))) {
+        stop("a change to ", file, ' would go unnoticed, as its name is computed. Write it out, as in source("helper.R").')
+      }
+      base::source(file, local = home)
+    }
     run(file)
     if (!is.function(home[[name]])) stop("it defines no function ", name, call. = FALSE)
     loaded[[key]] <<- home[[name]]

@@ -31,6 +31,7 @@ class RFunction:
     name: str
     texts: Mapping[str, str]  # its file, and those that it sources, by the names that it gives them
     code: str  # a hash of them without comments, and of the data files that they name
+    data_files: tuple[str, ...]  # that it names
     packages: tuple[str, ...]
     versions: tuple[str, ...]  # such as "R 4.5.1", and of the packages with all that they import
 
@@ -44,7 +45,7 @@ class RFunction:
                     "which the run did not begin with. Install the same R and packages on every machine."
                 )
             try:
-                r.defined[key] = r.ask("define", key, self.file, self.name, self.texts)
+                r.defined[key] = r.ask("define", key, self.file, self.name, self.texts, self.data_files)
             except RError as error:
                 raise SimkitError(f"cannot load {self.file}:{self.name}: {error}") from None
         return r.defined[key]

@@ -75,7 +75,7 @@ def resolve_r_function(source: Source, reference: str, options: str) -> RFunctio
         )
     sourced = "|".join(map(re.escape, texts))  # these count by their code alone
     files = _files_named(source, (source.folder / file).parent, re.sub(sourced, "", "".join(codes)) + options)
-    return RFunction(file, name, texts, digest(sorted(codes), files), names, versions)
+    return RFunction(file, name, texts, digest(sorted(codes), files), tuple(dict(files)), names, versions)
 
 
 @lru_cache(maxsize=64)

@@ -351,3 +351,11 @@ def test_any_dict_of_a_batchs_arrays_keeps_the_studys_levels(toy):
     rows = toy(variables, "y ~ arm + C(g)", methods, table={"file": table}, keep="bernoulli(0.8)").rows(40)
     for _, term in rows:
         assert_same(rows["own", term], rows["ml", term])
+
+
+def test_a_batchs_contrast_does_not_guess_the_exposures_values():
+    data = {"arm": np.tile([1.0, 2.0], (1, 4)), "y": np.array([[0, 1, 0, 1, 1, 1, 0, 0]])}
+    fit = simkit.fit("y ~ arm", data)
+    assert fit.contrast("risk_ratio", "arm", (1, 2))["estimate"] == pytest.approx(np.log(3))
+    with pytest.raises(SimkitError, match="say which two values of arm"):
+        fit.contrast("risk_ratio", "arm")

@@ -186,6 +186,7 @@ def test_a_change_of_code_or_of_a_package_refits(toy, in_r, tmp_path, monkeypatc
     [
         ("estimate <- function(data) absentpackage::fit(data)", r'install.packages\("absentpackage"\)'),
         ("estimate <- function(data) {", "not valid R"),
+        ('for (file in paste0("part", 1:2)) source(file)\nestimate <- identity', "its name is computed"),
         ("other <- function(data) 1", "defines no function estimate"),
         (
             "estimate <- function(data) 0.5",
