@@ -283,8 +283,8 @@ print(results.computed, round(own.estimate.sum() / ml.estimate.sum(), 9), on_wor
 """
     start = """
 import os, simkit
-from simkit.running import workers
-workers.WORTH_STARTING = 0
+from simkit.running import computing_fits, workers
+workers.WORTH_STARTING, computing_fits._PROBE_SECONDS = 0, 1e-4
 FACTOR = 0.5
 data = {"n": 200, "variables": {"x": "normal()", "y": {"coefficients": {"x": 1}}}}
 study = {"seed": 1, "replicates": 600, "data": data, "formula": "y ~ x"}

@@ -23,6 +23,7 @@ def test_two_workers_give_the_bits_of_one(tmp_path, monkeypatch):
     path, log = write_own_study(tmp_path, replicates=100), tmp_path / "log"
     expected = clean_tables(path, tmp_path)
     monkeypatch.setattr(workers, "WORTH_STARTING", 0)
+    monkeypatch.setattr(computing_fits, "_PROBE_SECONDS", 1e-4)  # or the first round may do it all
     monkeypatch.setenv("CALL_LOG", str(log))
     monkeypatch.setenv("ACT", "never 1000")
     try:
